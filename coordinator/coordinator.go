@@ -65,6 +65,9 @@ type Batch struct {
 	Requests   []Request
 	// Seats are for a [Seating] coordinator, which applies them after Requests.
 	Seats []SeatRequest
+	// Stocks are for token buckets, sliding windows and concurrency limits. A coordinator
+	// may ignore them, as one below [SeatsLevel] does.
+	Stocks []StockRequest
 }
 
 // Request is one holder's position in one key's window. Have, Least, Need,
@@ -134,6 +137,8 @@ type Result struct {
 	Replies []Reply
 	// Seats has one entry for each of the batch's, or none if the coordinator has no seats.
 	Seats []SeatReply
+	// Stocks has one entry for each of the batch's, or none if they were ignored.
+	Stocks []StockReply
 }
 
 // Reply answers a [Request].

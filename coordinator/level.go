@@ -12,7 +12,7 @@ type Level int
 const (
 	// FirstLevel has leases, fences and notes. Every release reads it.
 	FirstLevel Level = 1
-	// SeatsLevel adds what [Seating] needs. Below it no seat gets a share.
+	// SeatsLevel adds what [Seating] and [Batch.Stocks] need. Below it no seat gets a share.
 	SeatsLevel Level = 2
 	// NewestLevel is the highest level that this release knows.
 	NewestLevel = SeatsLevel

@@ -31,8 +31,8 @@ const (
 // Validate reports the first limit that b breaks, wrapping [ErrInvalid].
 func (b *Batch) Validate() error {
 	switch {
-	case len(b.Requests) > MaxBatchRequests:
-		return invalid("a batch has %d requests; the limit is %d", len(b.Requests), MaxBatchRequests)
+	case len(b.Requests)+len(b.Stocks) > MaxBatchRequests:
+		return invalid("a batch has %d requests; the limit is %d", len(b.Requests)+len(b.Stocks), MaxBatchRequests)
 	case len(b.Seats) > MaxBatchSeats:
 		return invalid("a batch has %d seats; the limit is %d", len(b.Seats), MaxBatchSeats)
 	case len(b.Region) > MaxRegionBytes:
@@ -55,6 +55,12 @@ func (b *Batch) Validate() error {
 			return fmt.Errorf("seat %d: %w", i, err)
 		}
 		bytes += len(b.Seats[i].Policy)
+	}
+	for i := range b.Stocks {
+		if err := b.Stocks[i].validate(); err != nil {
+			return fmt.Errorf("stock %d: %w", i, err)
+		}
+		bytes += b.Stocks[i].Bytes()
 	}
 	if bytes > MaxBatchBytes {
 		return invalid("a batch has %d bytes of names and keys; the limit is %d", bytes, MaxBatchBytes)

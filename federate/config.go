@@ -28,6 +28,14 @@ type Config struct {
 	Name string
 	// Limit is for each key and window, across all regions: 0 to 10^15.
 	Limit int64
+	// Algorithm says when spent credit comes back. A change starts a new budget.
+	Algorithm Algorithm
+	// Burst is the most that a [Bucket] admits at once. The default is Limit. A key with
+	// another limit has a burst in proportion.
+	Burst int64
+	// TTL is how long a permit lasts under [Concurrency] unless it is renewed: 1 s to 24 h.
+	// The default is 30 s.
+	TTL time.Duration
 	// Window is at least 100 ms, and is aligned to the Unix epoch.
 	Window time.Duration
 	// Period takes the place of Window, for [coordinator.Week] and [coordinator.Month].
@@ -89,6 +97,20 @@ type Config struct {
 
 // controlSlot is how regionagent and package client apply keys' settings and report usage.
 type controlSlot = keyterms.Slot
+
+// Algorithm says what a limit bounds.
+type Algorithm uint8
+
+const (
+	// Fixed admits Limit in each window.
+	Fixed = Algorithm(coordinator.FixedWindow)
+	// Bucket admits Burst, plus Limit for each Window's worth of time, in any span of time.
+	Bucket = Algorithm(coordinator.TokenBucket)
+	// Sliding admits Limit in any span as long as the Window.
+	Sliding = Algorithm(coordinator.SlidingWindow)
+	// Concurrency has at most Limit permits held at once. It takes no Window.
+	Concurrency = Algorithm(coordinator.Concurrency)
+)
 
 // Mode says when a call needs the coordinator. Every mode keeps the limit.
 type Mode uint8

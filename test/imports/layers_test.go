@@ -43,7 +43,7 @@ var layers = []layer{
 	{"internal/engine/...", "coordinator internal/protocol/... regional"},
 	{"federate", "coordinator coordinator/memcoord internal/engine/... internal/policy/pattern internal/protocol/... regional regionpool"},
 
-	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/pattern internal/safetext"},
+	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/pattern internal/protocol/stock internal/safetext"},
 	{"internal/account", "coordinator gen/... internal/calendar internal/policy internal/policy/pattern internal/protocol/keyterms"},
 	{"internal/usage", "coordinator gen/... internal/pause internal/policy internal/protocol/keyterms"},
 	{"internal/policy/enforce", "coordinator coordinator/remote federate gen/... internal/account internal/policy internal/protocol/keyterms"},
@@ -52,7 +52,7 @@ var layers = []layer{
 	{"internal/observe/...", "coordinator federate gen/... internal/pause internal/policy internal/rpc/... internal/safetext overload regionpool"},
 	{"client/...", public + " internal/observe/denials internal/observe/heavy internal/policy internal/policy/enforce internal/rpc/dial internal/usage"},
 
-	{"internal/daemon/...", belowDaemons + " internal/engine/kindguard internal/protocol/keyterms internal/protocol/ledger internal/protocol/seat"},
+	{"internal/daemon/...", belowDaemons + " internal/engine/kindguard internal/protocol/keyterms internal/protocol/ledger internal/protocol/seat internal/protocol/stock internal/protocol/stockledger"},
 	{"internal/drill/...", belowDaemons + " internal/daemon/..."},
 	{"cmd/...", belowDaemons + " internal/calllog internal/daemon/... internal/drill/... internal/replay"},
 	{"examples/...", public},

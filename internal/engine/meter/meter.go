@@ -75,6 +75,13 @@ type Payer interface {
 	ExpectRefunds(change int32)
 }
 
+// Guarantor is the payer of a permit. Undo releases the permit.
+type Guarantor interface {
+	// CoveredUntil is the latest that any permit on the key may expire, as things stand. It
+	// moves on by itself while the key has permits and the coordinator is in reach.
+	CoveredUntil(key string) clock.Mono
+}
+
 // Taken is a meter's answer.
 type Taken struct {
 	check.Verdict

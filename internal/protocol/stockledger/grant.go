@@ -1,0 +1,89 @@
+package stockledger
+
+import (
+	"math"
+
+	"github.com/tranche/tranche/coordinator"
+)
+
+const (
+	// A holder that has been silent this long wants nothing, and will give nothing back soon.
+	claimLastsMs = 1000
+	// A part may be this fraction above its share, so that noise in demand moves no credit.
+	slackParts = 8
+)
+
+// rivals sums a key's other accounts.
+type rivals struct {
+	count, parts int64
+	// These leave out the silent ones. least is what each needs to serve one call.
+	claims, least, demand, spare int64
+}
+
+func (k *key) rivals(nowMs int64) (sum rivals) {
+	add := func(total *int64, amount int64) { *total = min(*total+amount, coordinator.MaxLimit) }
+	for i := range k.accounts {
+		a := &k.accounts[i]
+		add(&sum.parts, a.part)
+		live := nowMs-a.seenMs < claimLastsMs
+		if a.part > 0 || live && a.claim > 0 {
+			sum.count++
+		}
+		if live {
+			add(&sum.spare, a.spare)
+		}
+		if live && a.claim > 0 {
+			add(&sum.claims, a.claim)
+			add(&sum.least, a.least)
+			add(&sum.demand, a.demand)
+		}
+	}
+	return sum
+}
+
+// asked is the cost of the waiting calls, up to the whole stock.
+func (s *step) asked() (total int64) {
+	for _, run := range s.Calls {
+		total = min(total+min(run.Count, s.Terms.Limit/run.Cost)*run.Cost, s.Terms.Limit)
+	}
+	return total
+}
+
+// grant serves the waiting calls from the pool, and then adds to the holder's part.
+func (s *step) grant(k *key, a *account, others *rivals, asked int64) {
+	shared := s.Terms.Limit - k.withheld
+	free := max(shared-others.parts-a.part-k.owed.Amount, 0)
+	served, smallestUnmet := int64(0), int64(0)
+	for _, run := range s.Calls {
+		count := min(run.Count, (free-served)/run.Cost)
+		if served += count * run.Cost; count < run.Count && (smallestUnmet == 0 || run.Cost < smallestUnmet) {
+			smallestUnmet = run.Cost
+		}
+	}
+	if s.is(coordinator.Concurrency) {
+		// A permit must stay inside a lease, so it is a part and never the pool's debt.
+		a.granted = served
+	} else if a.charged = served; served > 0 {
+		s.owe(k, coordinator.Debt{Amount: served, BackAtMs: math.MaxInt64})
+	}
+	a.claim = min(max(s.Want, a.part+a.granted+max(asked-served, 0)), s.Terms.Limit)
+	a.least = min(max(smallestUnmet, 1), a.claim)
+	a.most = s.most(a.part, shared, others)
+	extra := max(min(a.most-a.part-a.granted, free-served), 0)
+	a.granted += extra
+	a.part, a.spare = a.part+a.granted, a.spare+extra
+}
+
+// most is the largest part that the holder should have.
+func (s *step) most(part, shared int64, others *rivals) int64 {
+	most := s.Want
+	if s.Want+others.claims > shared {
+		share := int64(math.Ceil(float64(shared) * float64(s.Demand) / float64(max(s.Demand+others.demand, 1))))
+		most = max(shared-others.claims, share)
+		if part > most && part <= share+share/slackParts {
+			most = part
+		}
+		most = min(most, s.Want, shared-others.least)
+	}
+	return max(min(most, shared-others.parts), 0)
+}
