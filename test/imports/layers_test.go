@@ -30,6 +30,7 @@ var layers = []layer{
 	{"internal/sheet", "internal/safetext"},
 	{"internal/calllog", "internal/safetext internal/sheet"},
 	{"internal/policy/pattern", ""},
+	{"internal/ideal", "coordinator"},
 
 	{"regional", "coordinator internal/protocol/..."},
 	{"internal/protocol/...", "coordinator regional"},
@@ -48,13 +49,13 @@ var layers = []layer{
 	{"internal/usage", "coordinator gen/... internal/pause internal/policy internal/protocol/keyterms"},
 	{"internal/policy/enforce", "coordinator coordinator/remote federate gen/... internal/account internal/policy internal/protocol/keyterms"},
 	{"internal/policy/...", "coordinator internal/calendar internal/safetext"},
-	{"internal/replay", "coordinator internal/account internal/calllog internal/policy regionpool"},
+	{"internal/replay", "coordinator internal/account internal/calllog internal/ideal internal/policy regionpool"},
 	{"internal/observe/...", "coordinator federate gen/... internal/pause internal/policy internal/rpc/... internal/safetext overload regionpool"},
 	{"client/...", public + " internal/observe/denials internal/observe/heavy internal/policy internal/policy/enforce internal/rpc/dial internal/usage"},
 
 	{"internal/daemon/...", belowDaemons + " internal/engine/kindguard internal/protocol/keyterms internal/protocol/ledger internal/protocol/seat internal/protocol/stock internal/protocol/stockledger"},
-	{"internal/drill/...", belowDaemons + " internal/daemon/..."},
-	{"cmd/...", belowDaemons + " internal/calllog internal/daemon/... internal/drill/... internal/replay"},
+	{"internal/drill/...", belowDaemons + " internal/daemon/... internal/ideal"},
+	{"cmd/...", belowDaemons + " internal/calllog internal/daemon/... internal/drill/... internal/ideal internal/replay"},
 	{"examples/...", public},
 
 	// These do not ship, so they alone may import internal/testkit.
