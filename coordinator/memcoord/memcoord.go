@@ -11,6 +11,7 @@ import (
 	"github.com/tranche/tranche/internal/protocol/ledger"
 	"github.com/tranche/tranche/internal/store/board"
 	"github.com/tranche/tranche/internal/store/shelf"
+	"github.com/tranche/tranche/internal/store/stockmem"
 )
 
 // Coordinator implements [coordinator.Backend].
@@ -19,9 +20,10 @@ type Coordinator struct {
 	notes   board.Board
 	shelved shelved
 
-	mu    sync.Mutex
-	meta  ledger.Meta
-	books ledger.Books
+	mu     sync.Mutex
+	meta   ledger.Meta
+	books  ledger.Books
+	stocks stockmem.Stocks
 }
 
 var (
@@ -48,7 +50,11 @@ func (c *Coordinator) Lease(ctx context.Context, batch coordinator.Batch) (coord
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	result, err := ledger.Lease(&c.meta, &c.books, &batch, ledger.Read(time.Now(), ""))
+	if err == nil {
+		result.Stocks = c.stocks.Lease(&c.meta, &batch)
+	}
 	c.books.Expire(c.meta.ClockMs)
+	c.stocks.Expire(c.meta.ClockMs)
 	return result, err
 }
 

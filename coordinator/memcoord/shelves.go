@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/ledger"
+	"github.com/tranche/tranche/internal/protocol/stockledger"
 	"github.com/tranche/tranche/internal/store/shelf"
 	"github.com/tranche/tranche/internal/store/shelfmem"
 )
@@ -99,4 +101,13 @@ func (s shelves) LedgersOf(ctx context.Context, policy string, window coordinato
 	finish := shelfmem.FindLedgers(&s.c.meta, &s.c.books, ledger.BookID{Policy: policy, Window: window}, keys)
 	s.c.mu.Unlock()
 	return finish(), nil
+}
+
+func (s shelves) InspectStock(ctx context.Context, r *coordinator.StockRequest) (stockledger.Usage, error) {
+	if err := ctx.Err(); err != nil {
+		return stockledger.Usage{}, err
+	}
+	s.c.mu.Lock()
+	defer s.c.mu.Unlock()
+	return s.c.stocks.Inspect(&s.c.meta, r, time.Now().UnixMilli()), nil
 }

@@ -95,7 +95,8 @@ type LeaseRequest struct {
 	Seats      []*SeatPosition        `protobuf:"bytes,5,rep,name=seats,proto3" json:"seats,omitempty"`
 	// The caller asks again while a grant has credit that is awaited. For any other
 	// caller the coordinator waits briefly, and then counts that credit as taken.
-	FollowsRecalls bool `protobuf:"varint,6,opt,name=follows_recalls,json=followsRecalls,proto3" json:"follows_recalls,omitempty"`
+	FollowsRecalls bool             `protobuf:"varint,6,opt,name=follows_recalls,json=followsRecalls,proto3" json:"follows_recalls,omitempty"`
+	Stocks         []*StockPosition `protobuf:"bytes,7,rep,name=stocks,proto3" json:"stocks,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -170,6 +171,13 @@ func (x *LeaseRequest) GetFollowsRecalls() bool {
 		return x.FollowsRecalls
 	}
 	return false
+}
+
+func (x *LeaseRequest) GetStocks() []*StockPosition {
+	if x != nil {
+		return x.Stocks
+	}
+	return nil
 }
 
 // One holder's running totals in one key's window.
@@ -522,7 +530,9 @@ type LeaseResponse struct {
 	// One for each position, in order.
 	Grants []*Grant `protobuf:"bytes,3,rep,name=grants,proto3" json:"grants,omitempty"`
 	// One for each seat, in order.
-	Seats         []*SeatGrant `protobuf:"bytes,4,rep,name=seats,proto3" json:"seats,omitempty"`
+	Seats []*SeatGrant `protobuf:"bytes,4,rep,name=seats,proto3" json:"seats,omitempty"`
+	// One for each stock, in order. A store below feature level 2 gives none.
+	Stocks        []*StockGrant `protobuf:"bytes,5,rep,name=stocks,proto3" json:"stocks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -581,6 +591,13 @@ func (x *LeaseResponse) GetGrants() []*Grant {
 func (x *LeaseResponse) GetSeats() []*SeatGrant {
 	if x != nil {
 		return x.Seats
+	}
+	return nil
+}
+
+func (x *LeaseResponse) GetStocks() []*StockGrant {
+	if x != nil {
+		return x.Stocks
 	}
 	return nil
 }
@@ -845,6 +862,618 @@ func (x *RecallList) GetKeys() []uint64 {
 	return nil
 }
 
+// One holder's next step with a key's token bucket, sliding window or concurrency limit.
+type StockPosition struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Policy string                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	// 1 is a token bucket, 2 a sliding window and 3 a concurrency limit.
+	Algorithm uint32 `protobuf:"varint,2,opt,name=algorithm,proto3" json:"algorithm,omitempty"`
+	WindowMs  int64  `protobuf:"varint,3,opt,name=window_ms,json=windowMs,proto3" json:"window_ms,omitempty"`
+	// Empty exactly when there is a seat.
+	Key           []byte             `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	Holder        uint64             `protobuf:"fixed64,5,opt,name=holder,proto3" json:"holder,omitempty"`
+	Step          int64              `protobuf:"varint,6,opt,name=step,proto3" json:"step,omitempty"`
+	Hold          int64              `protobuf:"varint,7,opt,name=hold,proto3" json:"hold,omitempty"`
+	Spare         int64              `protobuf:"varint,8,opt,name=spare,proto3" json:"spare,omitempty"`
+	Want          int64              `protobuf:"varint,9,opt,name=want,proto3" json:"want,omitempty"`
+	Demand        int64              `protobuf:"varint,10,opt,name=demand,proto3" json:"demand,omitempty"`
+	Calls         []*StockCalls      `protobuf:"bytes,11,rep,name=calls,proto3" json:"calls,omitempty"`
+	Debts         []*StockDebt       `protobuf:"bytes,12,rep,name=debts,proto3" json:"debts,omitempty"`
+	Refunds       []*StockDebt       `protobuf:"bytes,13,rep,name=refunds,proto3" json:"refunds,omitempty"`
+	RefundByMs    int64              `protobuf:"varint,14,opt,name=refund_by_ms,json=refundByMs,proto3" json:"refund_by_ms,omitempty"`
+	Seat          *StockSeatPosition `protobuf:"bytes,15,opt,name=seat,proto3" json:"seat,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StockPosition) Reset() {
+	*x = StockPosition{}
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StockPosition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StockPosition) ProtoMessage() {}
+
+func (x *StockPosition) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StockPosition.ProtoReflect.Descriptor instead.
+func (*StockPosition) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *StockPosition) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *StockPosition) GetAlgorithm() uint32 {
+	if x != nil {
+		return x.Algorithm
+	}
+	return 0
+}
+
+func (x *StockPosition) GetWindowMs() int64 {
+	if x != nil {
+		return x.WindowMs
+	}
+	return 0
+}
+
+func (x *StockPosition) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *StockPosition) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *StockPosition) GetStep() int64 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+func (x *StockPosition) GetHold() int64 {
+	if x != nil {
+		return x.Hold
+	}
+	return 0
+}
+
+func (x *StockPosition) GetSpare() int64 {
+	if x != nil {
+		return x.Spare
+	}
+	return 0
+}
+
+func (x *StockPosition) GetWant() int64 {
+	if x != nil {
+		return x.Want
+	}
+	return 0
+}
+
+func (x *StockPosition) GetDemand() int64 {
+	if x != nil {
+		return x.Demand
+	}
+	return 0
+}
+
+func (x *StockPosition) GetCalls() []*StockCalls {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *StockPosition) GetDebts() []*StockDebt {
+	if x != nil {
+		return x.Debts
+	}
+	return nil
+}
+
+func (x *StockPosition) GetRefunds() []*StockDebt {
+	if x != nil {
+		return x.Refunds
+	}
+	return nil
+}
+
+func (x *StockPosition) GetRefundByMs() int64 {
+	if x != nil {
+		return x.RefundByMs
+	}
+	return 0
+}
+
+func (x *StockPosition) GetSeat() *StockSeatPosition {
+	if x != nil {
+		return x.Seat
+	}
+	return nil
+}
+
+type StockCalls struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cost          int64                  `protobuf:"varint,1,opt,name=cost,proto3" json:"cost,omitempty"`
+	Count         int64                  `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StockCalls) Reset() {
+	*x = StockCalls{}
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StockCalls) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StockCalls) ProtoMessage() {}
+
+func (x *StockCalls) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StockCalls.ProtoReflect.Descriptor instead.
+func (*StockCalls) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *StockCalls) GetCost() int64 {
+	if x != nil {
+		return x.Cost
+	}
+	return 0
+}
+
+func (x *StockCalls) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type StockDebt struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Amount        int64                  `protobuf:"varint,1,opt,name=amount,proto3" json:"amount,omitempty"`
+	Progress      float64                `protobuf:"fixed64,2,opt,name=progress,proto3" json:"progress,omitempty"`
+	BackAtMs      int64                  `protobuf:"varint,3,opt,name=back_at_ms,json=backAtMs,proto3" json:"back_at_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StockDebt) Reset() {
+	*x = StockDebt{}
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StockDebt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StockDebt) ProtoMessage() {}
+
+func (x *StockDebt) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StockDebt.ProtoReflect.Descriptor instead.
+func (*StockDebt) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *StockDebt) GetAmount() int64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
+func (x *StockDebt) GetProgress() float64 {
+	if x != nil {
+		return x.Progress
+	}
+	return 0
+}
+
+func (x *StockDebt) GetBackAtMs() int64 {
+	if x != nil {
+		return x.BackAtMs
+	}
+	return 0
+}
+
+type StockSeatPosition struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Share         int64                  `protobuf:"varint,2,opt,name=share,proto3" json:"share,omitempty"`
+	Seated        bool                   `protobuf:"varint,3,opt,name=seated,proto3" json:"seated,omitempty"`
+	Read          int64                  `protobuf:"varint,4,opt,name=read,proto3" json:"read,omitempty"`
+	Settled       int64                  `protobuf:"varint,5,opt,name=settled,proto3" json:"settled,omitempty"`
+	Close         bool                   `protobuf:"varint,6,opt,name=close,proto3" json:"close,omitempty"`
+	Limits        uint64                 `protobuf:"fixed64,7,opt,name=limits,proto3" json:"limits,omitempty"`
+	Changes       uint64                 `protobuf:"fixed64,8,opt,name=changes,proto3" json:"changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StockSeatPosition) Reset() {
+	*x = StockSeatPosition{}
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StockSeatPosition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StockSeatPosition) ProtoMessage() {}
+
+func (x *StockSeatPosition) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StockSeatPosition.ProtoReflect.Descriptor instead.
+func (*StockSeatPosition) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *StockSeatPosition) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *StockSeatPosition) GetShare() int64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *StockSeatPosition) GetSeated() bool {
+	if x != nil {
+		return x.Seated
+	}
+	return false
+}
+
+func (x *StockSeatPosition) GetRead() int64 {
+	if x != nil {
+		return x.Read
+	}
+	return 0
+}
+
+func (x *StockSeatPosition) GetSettled() int64 {
+	if x != nil {
+		return x.Settled
+	}
+	return 0
+}
+
+func (x *StockSeatPosition) GetClose() bool {
+	if x != nil {
+		return x.Close
+	}
+	return false
+}
+
+func (x *StockSeatPosition) GetLimits() uint64 {
+	if x != nil {
+		return x.Limits
+	}
+	return 0
+}
+
+func (x *StockSeatPosition) GetChanges() uint64 {
+	if x != nil {
+		return x.Changes
+	}
+	return 0
+}
+
+type StockGrant struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Outcome   Outcome                `protobuf:"varint,1,opt,name=outcome,proto3,enum=tranche.v1.Outcome" json:"outcome,omitempty"`
+	NowMs     int64                  `protobuf:"fixed64,2,opt,name=now_ms,json=nowMs,proto3" json:"now_ms,omitempty"`
+	Limit     int64                  `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	RefillUs  int64                  `protobuf:"varint,4,opt,name=refill_us,json=refillUs,proto3" json:"refill_us,omitempty"`
+	LeaseMs   int64                  `protobuf:"varint,5,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
+	PauseMs   int64                  `protobuf:"varint,6,opt,name=pause_ms,json=pauseMs,proto3" json:"pause_ms,omitempty"`
+	Kept      int64                  `protobuf:"varint,7,opt,name=kept,proto3" json:"kept,omitempty"`
+	Granted   int64                  `protobuf:"varint,8,opt,name=granted,proto3" json:"granted,omitempty"`
+	Most      int64                  `protobuf:"varint,9,opt,name=most,proto3" json:"most,omitempty"`
+	Charged   int64                  `protobuf:"varint,10,opt,name=charged,proto3" json:"charged,omitempty"`
+	Pool      int64                  `protobuf:"varint,11,opt,name=pool,proto3" json:"pool,omitempty"`
+	Debts     []*StockDebt           `protobuf:"bytes,12,rep,name=debts,proto3" json:"debts,omitempty"`
+	Elsewhere int64                  `protobuf:"varint,13,opt,name=elsewhere,proto3" json:"elsewhere,omitempty"`
+	Awaited   int64                  `protobuf:"varint,14,opt,name=awaited,proto3" json:"awaited,omitempty"`
+	Rivals    int64                  `protobuf:"varint,15,opt,name=rivals,proto3" json:"rivals,omitempty"`
+	// The rest answers a seat.
+	Share         int64          `protobuf:"varint,16,opt,name=share,proto3" json:"share,omitempty"`
+	Seats         int64          `protobuf:"varint,17,opt,name=seats,proto3" json:"seats,omitempty"`
+	Length        int64          `protobuf:"varint,18,opt,name=length,proto3" json:"length,omitempty"`
+	Recalls       []*StockRecall `protobuf:"bytes,19,rep,name=recalls,proto3" json:"recalls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StockGrant) Reset() {
+	*x = StockGrant{}
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StockGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StockGrant) ProtoMessage() {}
+
+func (x *StockGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StockGrant.ProtoReflect.Descriptor instead.
+func (*StockGrant) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *StockGrant) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (x *StockGrant) GetNowMs() int64 {
+	if x != nil {
+		return x.NowMs
+	}
+	return 0
+}
+
+func (x *StockGrant) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *StockGrant) GetRefillUs() int64 {
+	if x != nil {
+		return x.RefillUs
+	}
+	return 0
+}
+
+func (x *StockGrant) GetLeaseMs() int64 {
+	if x != nil {
+		return x.LeaseMs
+	}
+	return 0
+}
+
+func (x *StockGrant) GetPauseMs() int64 {
+	if x != nil {
+		return x.PauseMs
+	}
+	return 0
+}
+
+func (x *StockGrant) GetKept() int64 {
+	if x != nil {
+		return x.Kept
+	}
+	return 0
+}
+
+func (x *StockGrant) GetGranted() int64 {
+	if x != nil {
+		return x.Granted
+	}
+	return 0
+}
+
+func (x *StockGrant) GetMost() int64 {
+	if x != nil {
+		return x.Most
+	}
+	return 0
+}
+
+func (x *StockGrant) GetCharged() int64 {
+	if x != nil {
+		return x.Charged
+	}
+	return 0
+}
+
+func (x *StockGrant) GetPool() int64 {
+	if x != nil {
+		return x.Pool
+	}
+	return 0
+}
+
+func (x *StockGrant) GetDebts() []*StockDebt {
+	if x != nil {
+		return x.Debts
+	}
+	return nil
+}
+
+func (x *StockGrant) GetElsewhere() int64 {
+	if x != nil {
+		return x.Elsewhere
+	}
+	return 0
+}
+
+func (x *StockGrant) GetAwaited() int64 {
+	if x != nil {
+		return x.Awaited
+	}
+	return 0
+}
+
+func (x *StockGrant) GetRivals() int64 {
+	if x != nil {
+		return x.Rivals
+	}
+	return 0
+}
+
+func (x *StockGrant) GetShare() int64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *StockGrant) GetSeats() int64 {
+	if x != nil {
+		return x.Seats
+	}
+	return 0
+}
+
+func (x *StockGrant) GetLength() int64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *StockGrant) GetRecalls() []*StockRecall {
+	if x != nil {
+		return x.Recalls
+	}
+	return nil
+}
+
+type StockRecall struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           uint64                 `protobuf:"fixed64,1,opt,name=key,proto3" json:"key,omitempty"`
+	PauseMs       int64                  `protobuf:"varint,2,opt,name=pause_ms,json=pauseMs,proto3" json:"pause_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StockRecall) Reset() {
+	*x = StockRecall{}
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StockRecall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StockRecall) ProtoMessage() {}
+
+func (x *StockRecall) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StockRecall.ProtoReflect.Descriptor instead.
+func (*StockRecall) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *StockRecall) GetKey() uint64 {
+	if x != nil {
+		return x.Key
+	}
+	return 0
+}
+
+func (x *StockRecall) GetPauseMs() int64 {
+	if x != nil {
+		return x.PauseMs
+	}
+	return 0
+}
+
 type WatchSeatsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Seats []*SeatPosition        `protobuf:"bytes,1,rep,name=seats,proto3" json:"seats,omitempty"`
@@ -856,7 +1485,7 @@ type WatchSeatsRequest struct {
 
 func (x *WatchSeatsRequest) Reset() {
 	*x = WatchSeatsRequest{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[8]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +1497,7 @@ func (x *WatchSeatsRequest) String() string {
 func (*WatchSeatsRequest) ProtoMessage() {}
 
 func (x *WatchSeatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[8]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +1510,7 @@ func (x *WatchSeatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSeatsRequest.ProtoReflect.Descriptor instead.
 func (*WatchSeatsRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{8}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchSeatsRequest) GetSeats() []*SeatPosition {
@@ -907,7 +1536,7 @@ type WatchSeatsResponse struct {
 
 func (x *WatchSeatsResponse) Reset() {
 	*x = WatchSeatsResponse{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[9]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1548,7 @@ func (x *WatchSeatsResponse) String() string {
 func (*WatchSeatsResponse) ProtoMessage() {}
 
 func (x *WatchSeatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[9]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1561,7 @@ func (x *WatchSeatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSeatsResponse.ProtoReflect.Descriptor instead.
 func (*WatchSeatsResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{9}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchSeatsResponse) GetSeats() []*SeatGrant {
@@ -955,7 +1584,7 @@ type ExchangeRequest struct {
 
 func (x *ExchangeRequest) Reset() {
 	*x = ExchangeRequest{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[10]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1596,7 @@ func (x *ExchangeRequest) String() string {
 func (*ExchangeRequest) ProtoMessage() {}
 
 func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[10]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1609,7 @@ func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeRequest.ProtoReflect.Descriptor instead.
 func (*ExchangeRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{10}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ExchangeRequest) GetTopic() []byte {
@@ -1029,7 +1658,7 @@ type Note struct {
 
 func (x *Note) Reset() {
 	*x = Note{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[11]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1041,7 +1670,7 @@ func (x *Note) String() string {
 func (*Note) ProtoMessage() {}
 
 func (x *Note) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[11]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1054,7 +1683,7 @@ func (x *Note) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Note.ProtoReflect.Descriptor instead.
 func (*Note) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{11}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Note) GetName() []byte {
@@ -1088,7 +1717,7 @@ type ExchangeResponse struct {
 
 func (x *ExchangeResponse) Reset() {
 	*x = ExchangeResponse{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[12]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1729,7 @@ func (x *ExchangeResponse) String() string {
 func (*ExchangeResponse) ProtoMessage() {}
 
 func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[12]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1742,7 @@ func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeResponse.ProtoReflect.Descriptor instead.
 func (*ExchangeResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ExchangeResponse) GetNowMs() int64 {
@@ -1140,7 +1769,7 @@ type ExchangeAllRequest struct {
 
 func (x *ExchangeAllRequest) Reset() {
 	*x = ExchangeAllRequest{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[13]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1781,7 @@ func (x *ExchangeAllRequest) String() string {
 func (*ExchangeAllRequest) ProtoMessage() {}
 
 func (x *ExchangeAllRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[13]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1794,7 @@ func (x *ExchangeAllRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeAllRequest.ProtoReflect.Descriptor instead.
 func (*ExchangeAllRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ExchangeAllRequest) GetExchanges() []*ExchangeRequest {
@@ -1185,7 +1814,7 @@ type ExchangeAllResponse struct {
 
 func (x *ExchangeAllResponse) Reset() {
 	*x = ExchangeAllResponse{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[14]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1197,7 +1826,7 @@ func (x *ExchangeAllResponse) String() string {
 func (*ExchangeAllResponse) ProtoMessage() {}
 
 func (x *ExchangeAllResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[14]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1210,7 +1839,7 @@ func (x *ExchangeAllResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeAllResponse.ProtoReflect.Descriptor instead.
 func (*ExchangeAllResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{14}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ExchangeAllResponse) GetAnswers() []*ExchangeAnswer {
@@ -1230,7 +1859,7 @@ type ExchangeAnswer struct {
 
 func (x *ExchangeAnswer) Reset() {
 	*x = ExchangeAnswer{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[15]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1871,7 @@ func (x *ExchangeAnswer) String() string {
 func (*ExchangeAnswer) ProtoMessage() {}
 
 func (x *ExchangeAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[15]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1884,7 @@ func (x *ExchangeAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeAnswer.ProtoReflect.Descriptor instead.
 func (*ExchangeAnswer) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExchangeAnswer) GetNotices() *ExchangeResponse {
@@ -1277,7 +1906,7 @@ type WatchPoliciesRequest struct {
 
 func (x *WatchPoliciesRequest) Reset() {
 	*x = WatchPoliciesRequest{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[16]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1918,7 @@ func (x *WatchPoliciesRequest) String() string {
 func (*WatchPoliciesRequest) ProtoMessage() {}
 
 func (x *WatchPoliciesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[16]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1931,7 @@ func (x *WatchPoliciesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoliciesRequest.ProtoReflect.Descriptor instead.
 func (*WatchPoliciesRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WatchPoliciesRequest) GetDigest() string {
@@ -1328,7 +1957,7 @@ type WatchPoliciesResponse struct {
 
 func (x *WatchPoliciesResponse) Reset() {
 	*x = WatchPoliciesResponse{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[17]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1969,7 @@ func (x *WatchPoliciesResponse) String() string {
 func (*WatchPoliciesResponse) ProtoMessage() {}
 
 func (x *WatchPoliciesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[17]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1982,7 @@ func (x *WatchPoliciesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoliciesResponse.ProtoReflect.Descriptor instead.
 func (*WatchPoliciesResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WatchPoliciesResponse) GetDigest() string {
@@ -1371,7 +2000,7 @@ type GetPoliciesRequest struct {
 
 func (x *GetPoliciesRequest) Reset() {
 	*x = GetPoliciesRequest{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[18]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +2012,7 @@ func (x *GetPoliciesRequest) String() string {
 func (*GetPoliciesRequest) ProtoMessage() {}
 
 func (x *GetPoliciesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[18]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +2025,7 @@ func (x *GetPoliciesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPoliciesRequest.ProtoReflect.Descriptor instead.
 func (*GetPoliciesRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 type GetPoliciesResponse struct {
@@ -1410,7 +2039,7 @@ type GetPoliciesResponse struct {
 
 func (x *GetPoliciesResponse) Reset() {
 	*x = GetPoliciesResponse{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[19]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +2051,7 @@ func (x *GetPoliciesResponse) String() string {
 func (*GetPoliciesResponse) ProtoMessage() {}
 
 func (x *GetPoliciesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[19]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +2064,7 @@ func (x *GetPoliciesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPoliciesResponse.ProtoReflect.Descriptor instead.
 func (*GetPoliciesResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetPoliciesResponse) GetDigest() string {
@@ -1464,7 +2093,7 @@ type KeyCursor struct {
 
 func (x *KeyCursor) Reset() {
 	*x = KeyCursor{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[20]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +2105,7 @@ func (x *KeyCursor) String() string {
 func (*KeyCursor) ProtoMessage() {}
 
 func (x *KeyCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[20]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +2118,7 @@ func (x *KeyCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyCursor.ProtoReflect.Descriptor instead.
 func (*KeyCursor) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *KeyCursor) GetRow() int64 {
@@ -1524,7 +2153,7 @@ type WatchKeysRequest struct {
 
 func (x *WatchKeysRequest) Reset() {
 	*x = WatchKeysRequest{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[21]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +2165,7 @@ func (x *WatchKeysRequest) String() string {
 func (*WatchKeysRequest) ProtoMessage() {}
 
 func (x *WatchKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[21]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +2178,7 @@ func (x *WatchKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchKeysRequest.ProtoReflect.Descriptor instead.
 func (*WatchKeysRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WatchKeysRequest) GetCursor() *KeyCursor {
@@ -1587,7 +2216,7 @@ type WatchKeysResponse struct {
 
 func (x *WatchKeysResponse) Reset() {
 	*x = WatchKeysResponse{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[22]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1599,7 +2228,7 @@ func (x *WatchKeysResponse) String() string {
 func (*WatchKeysResponse) ProtoMessage() {}
 
 func (x *WatchKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[22]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1612,7 +2241,7 @@ func (x *WatchKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchKeysResponse.ProtoReflect.Descriptor instead.
 func (*WatchKeysResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{22}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchKeysResponse) GetKeys() []*KeySettings {
@@ -1686,7 +2315,7 @@ type UsageQuestion struct {
 
 func (x *UsageQuestion) Reset() {
 	*x = UsageQuestion{}
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[23]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +2327,7 @@ func (x *UsageQuestion) String() string {
 func (*UsageQuestion) ProtoMessage() {}
 
 func (x *UsageQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_coordinator_proto_msgTypes[23]
+	mi := &file_tranche_v1_coordinator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +2340,7 @@ func (x *UsageQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageQuestion.ProtoReflect.Descriptor instead.
 func (*UsageQuestion) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_tranche_v1_coordinator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UsageQuestion) GetId() string {
@@ -1754,7 +2383,7 @@ var File_tranche_v1_coordinator_proto protoreflect.FileDescriptor
 const file_tranche_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"\x1ctranche/v1/coordinator.proto\x12\n" +
-	"tranche.v1\x1a\x19tranche/v1/settings.proto\"\xf5\x01\n" +
+	"tranche.v1\x1a\x19tranche/v1/settings.proto\"\xa8\x02\n" +
 	"\fLeaseRequest\x12\x16\n" +
 	"\x06region\x18\x01 \x01(\tR\x06region\x12\x1f\n" +
 	"\vseen_epochs\x18\x02 \x03(\x06R\n" +
@@ -1763,7 +2392,8 @@ const file_tranche_v1_coordinator_proto_rawDesc = "" +
 	"estimateMs\x122\n" +
 	"\tpositions\x18\x04 \x03(\v2\x14.tranche.v1.PositionR\tpositions\x12.\n" +
 	"\x05seats\x18\x05 \x03(\v2\x18.tranche.v1.SeatPositionR\x05seats\x12'\n" +
-	"\x0ffollows_recalls\x18\x06 \x01(\bR\x0efollowsRecalls\"\xa2\x03\n" +
+	"\x0ffollows_recalls\x18\x06 \x01(\bR\x0efollowsRecalls\x121\n" +
+	"\x06stocks\x18\a \x03(\v2\x19.tranche.v1.StockPositionR\x06stocks\"\xa2\x03\n" +
 	"\bPosition\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12&\n" +
@@ -1797,12 +2427,13 @@ const file_tranche_v1_coordinator_proto_rawDesc = "" +
 	"\fRecallCursor\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x12\n" +
 	"\x04read\x18\x02 \x01(\x03R\x04read\x12\x18\n" +
-	"\asettled\x18\x03 \x01(\x03R\asettled\"\x96\x01\n" +
+	"\asettled\x18\x03 \x01(\x03R\asettled\"\xc6\x01\n" +
 	"\rLeaseResponse\x12\x15\n" +
 	"\x06now_ms\x18\x01 \x01(\x03R\x05nowMs\x12\x16\n" +
 	"\x06epochs\x18\x02 \x03(\x06R\x06epochs\x12)\n" +
 	"\x06grants\x18\x03 \x03(\v2\x11.tranche.v1.GrantR\x06grants\x12+\n" +
-	"\x05seats\x18\x04 \x03(\v2\x15.tranche.v1.SeatGrantR\x05seats\"\xa0\x02\n" +
+	"\x05seats\x18\x04 \x03(\v2\x15.tranche.v1.SeatGrantR\x05seats\x12.\n" +
+	"\x06stocks\x18\x05 \x03(\v2\x16.tranche.v1.StockGrantR\x06stocks\"\xa0\x02\n" +
 	"\x05Grant\x12-\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x13.tranche.v1.OutcomeR\aoutcome\x12\x18\n" +
 	"\agranted\x18\x02 \x01(\x03R\agranted\x12\x12\n" +
@@ -1826,7 +2457,68 @@ const file_tranche_v1_coordinator_proto_rawDesc = "" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x12\n" +
 	"\x04from\x18\x03 \x01(\x03R\x04from\x12\x12\n" +
-	"\x04keys\x18\x04 \x03(\x06R\x04keys\"\\\n" +
+	"\x04keys\x18\x04 \x03(\x06R\x04keys\"\xd7\x03\n" +
+	"\rStockPosition\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x1c\n" +
+	"\talgorithm\x18\x02 \x01(\rR\talgorithm\x12\x1b\n" +
+	"\twindow_ms\x18\x03 \x01(\x03R\bwindowMs\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\fR\x03key\x12\x16\n" +
+	"\x06holder\x18\x05 \x01(\x06R\x06holder\x12\x12\n" +
+	"\x04step\x18\x06 \x01(\x03R\x04step\x12\x12\n" +
+	"\x04hold\x18\a \x01(\x03R\x04hold\x12\x14\n" +
+	"\x05spare\x18\b \x01(\x03R\x05spare\x12\x12\n" +
+	"\x04want\x18\t \x01(\x03R\x04want\x12\x16\n" +
+	"\x06demand\x18\n" +
+	" \x01(\x03R\x06demand\x12,\n" +
+	"\x05calls\x18\v \x03(\v2\x16.tranche.v1.StockCallsR\x05calls\x12+\n" +
+	"\x05debts\x18\f \x03(\v2\x15.tranche.v1.StockDebtR\x05debts\x12/\n" +
+	"\arefunds\x18\r \x03(\v2\x15.tranche.v1.StockDebtR\arefunds\x12 \n" +
+	"\frefund_by_ms\x18\x0e \x01(\x03R\n" +
+	"refundByMs\x121\n" +
+	"\x04seat\x18\x0f \x01(\v2\x1d.tranche.v1.StockSeatPositionR\x04seat\"6\n" +
+	"\n" +
+	"StockCalls\x12\x12\n" +
+	"\x04cost\x18\x01 \x01(\x03R\x04cost\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\"]\n" +
+	"\tStockDebt\x12\x16\n" +
+	"\x06amount\x18\x01 \x01(\x03R\x06amount\x12\x1a\n" +
+	"\bprogress\x18\x02 \x01(\x01R\bprogress\x12\x1c\n" +
+	"\n" +
+	"back_at_ms\x18\x03 \x01(\x03R\bbackAtMs\"\xc7\x01\n" +
+	"\x11StockSeatPosition\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x14\n" +
+	"\x05share\x18\x02 \x01(\x03R\x05share\x12\x16\n" +
+	"\x06seated\x18\x03 \x01(\bR\x06seated\x12\x12\n" +
+	"\x04read\x18\x04 \x01(\x03R\x04read\x12\x18\n" +
+	"\asettled\x18\x05 \x01(\x03R\asettled\x12\x14\n" +
+	"\x05close\x18\x06 \x01(\bR\x05close\x12\x16\n" +
+	"\x06limits\x18\a \x01(\x06R\x06limits\x12\x18\n" +
+	"\achanges\x18\b \x01(\x06R\achanges\"\x9f\x04\n" +
+	"\n" +
+	"StockGrant\x12-\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2\x13.tranche.v1.OutcomeR\aoutcome\x12\x15\n" +
+	"\x06now_ms\x18\x02 \x01(\x10R\x05nowMs\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x03R\x05limit\x12\x1b\n" +
+	"\trefill_us\x18\x04 \x01(\x03R\brefillUs\x12\x19\n" +
+	"\blease_ms\x18\x05 \x01(\x03R\aleaseMs\x12\x19\n" +
+	"\bpause_ms\x18\x06 \x01(\x03R\apauseMs\x12\x12\n" +
+	"\x04kept\x18\a \x01(\x03R\x04kept\x12\x18\n" +
+	"\agranted\x18\b \x01(\x03R\agranted\x12\x12\n" +
+	"\x04most\x18\t \x01(\x03R\x04most\x12\x18\n" +
+	"\acharged\x18\n" +
+	" \x01(\x03R\acharged\x12\x12\n" +
+	"\x04pool\x18\v \x01(\x03R\x04pool\x12+\n" +
+	"\x05debts\x18\f \x03(\v2\x15.tranche.v1.StockDebtR\x05debts\x12\x1c\n" +
+	"\telsewhere\x18\r \x01(\x03R\telsewhere\x12\x18\n" +
+	"\aawaited\x18\x0e \x01(\x03R\aawaited\x12\x16\n" +
+	"\x06rivals\x18\x0f \x01(\x03R\x06rivals\x12\x14\n" +
+	"\x05share\x18\x10 \x01(\x03R\x05share\x12\x14\n" +
+	"\x05seats\x18\x11 \x01(\x03R\x05seats\x12\x16\n" +
+	"\x06length\x18\x12 \x01(\x03R\x06length\x121\n" +
+	"\arecalls\x18\x13 \x03(\v2\x17.tranche.v1.StockRecallR\arecalls\":\n" +
+	"\vStockRecall\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x06R\x03key\x12\x19\n" +
+	"\bpause_ms\x18\x02 \x01(\x03R\apauseMs\"\\\n" +
 	"\x11WatchSeatsRequest\x12.\n" +
 	"\x05seats\x18\x01 \x03(\v2\x18.tranche.v1.SeatPositionR\x05seats\x12\x17\n" +
 	"\await_ms\x18\x02 \x01(\x03R\x06waitMs\"A\n" +
@@ -1919,7 +2611,7 @@ func file_tranche_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_tranche_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tranche_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_tranche_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_tranche_v1_coordinator_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: tranche.v1.Outcome
 	(*LeaseRequest)(nil),          // 1: tranche.v1.LeaseRequest
@@ -1930,65 +2622,80 @@ var file_tranche_v1_coordinator_proto_goTypes = []any{
 	(*Grant)(nil),                 // 6: tranche.v1.Grant
 	(*SeatGrant)(nil),             // 7: tranche.v1.SeatGrant
 	(*RecallList)(nil),            // 8: tranche.v1.RecallList
-	(*WatchSeatsRequest)(nil),     // 9: tranche.v1.WatchSeatsRequest
-	(*WatchSeatsResponse)(nil),    // 10: tranche.v1.WatchSeatsResponse
-	(*ExchangeRequest)(nil),       // 11: tranche.v1.ExchangeRequest
-	(*Note)(nil),                  // 12: tranche.v1.Note
-	(*ExchangeResponse)(nil),      // 13: tranche.v1.ExchangeResponse
-	(*ExchangeAllRequest)(nil),    // 14: tranche.v1.ExchangeAllRequest
-	(*ExchangeAllResponse)(nil),   // 15: tranche.v1.ExchangeAllResponse
-	(*ExchangeAnswer)(nil),        // 16: tranche.v1.ExchangeAnswer
-	(*WatchPoliciesRequest)(nil),  // 17: tranche.v1.WatchPoliciesRequest
-	(*WatchPoliciesResponse)(nil), // 18: tranche.v1.WatchPoliciesResponse
-	(*GetPoliciesRequest)(nil),    // 19: tranche.v1.GetPoliciesRequest
-	(*GetPoliciesResponse)(nil),   // 20: tranche.v1.GetPoliciesResponse
-	(*KeyCursor)(nil),             // 21: tranche.v1.KeyCursor
-	(*WatchKeysRequest)(nil),      // 22: tranche.v1.WatchKeysRequest
-	(*WatchKeysResponse)(nil),     // 23: tranche.v1.WatchKeysResponse
-	(*UsageQuestion)(nil),         // 24: tranche.v1.UsageQuestion
-	nil,                           // 25: tranche.v1.WatchKeysResponse.ZonesEntry
-	(*KeySettings)(nil),           // 26: tranche.v1.KeySettings
+	(*StockPosition)(nil),         // 9: tranche.v1.StockPosition
+	(*StockCalls)(nil),            // 10: tranche.v1.StockCalls
+	(*StockDebt)(nil),             // 11: tranche.v1.StockDebt
+	(*StockSeatPosition)(nil),     // 12: tranche.v1.StockSeatPosition
+	(*StockGrant)(nil),            // 13: tranche.v1.StockGrant
+	(*StockRecall)(nil),           // 14: tranche.v1.StockRecall
+	(*WatchSeatsRequest)(nil),     // 15: tranche.v1.WatchSeatsRequest
+	(*WatchSeatsResponse)(nil),    // 16: tranche.v1.WatchSeatsResponse
+	(*ExchangeRequest)(nil),       // 17: tranche.v1.ExchangeRequest
+	(*Note)(nil),                  // 18: tranche.v1.Note
+	(*ExchangeResponse)(nil),      // 19: tranche.v1.ExchangeResponse
+	(*ExchangeAllRequest)(nil),    // 20: tranche.v1.ExchangeAllRequest
+	(*ExchangeAllResponse)(nil),   // 21: tranche.v1.ExchangeAllResponse
+	(*ExchangeAnswer)(nil),        // 22: tranche.v1.ExchangeAnswer
+	(*WatchPoliciesRequest)(nil),  // 23: tranche.v1.WatchPoliciesRequest
+	(*WatchPoliciesResponse)(nil), // 24: tranche.v1.WatchPoliciesResponse
+	(*GetPoliciesRequest)(nil),    // 25: tranche.v1.GetPoliciesRequest
+	(*GetPoliciesResponse)(nil),   // 26: tranche.v1.GetPoliciesResponse
+	(*KeyCursor)(nil),             // 27: tranche.v1.KeyCursor
+	(*WatchKeysRequest)(nil),      // 28: tranche.v1.WatchKeysRequest
+	(*WatchKeysResponse)(nil),     // 29: tranche.v1.WatchKeysResponse
+	(*UsageQuestion)(nil),         // 30: tranche.v1.UsageQuestion
+	nil,                           // 31: tranche.v1.WatchKeysResponse.ZonesEntry
+	(*KeySettings)(nil),           // 32: tranche.v1.KeySettings
 }
 var file_tranche_v1_coordinator_proto_depIdxs = []int32{
 	2,  // 0: tranche.v1.LeaseRequest.positions:type_name -> tranche.v1.Position
 	3,  // 1: tranche.v1.LeaseRequest.seats:type_name -> tranche.v1.SeatPosition
-	4,  // 2: tranche.v1.SeatPosition.cursors:type_name -> tranche.v1.RecallCursor
-	6,  // 3: tranche.v1.LeaseResponse.grants:type_name -> tranche.v1.Grant
-	7,  // 4: tranche.v1.LeaseResponse.seats:type_name -> tranche.v1.SeatGrant
-	0,  // 5: tranche.v1.Grant.outcome:type_name -> tranche.v1.Outcome
-	0,  // 6: tranche.v1.SeatGrant.outcome:type_name -> tranche.v1.Outcome
-	8,  // 7: tranche.v1.SeatGrant.lists:type_name -> tranche.v1.RecallList
-	3,  // 8: tranche.v1.WatchSeatsRequest.seats:type_name -> tranche.v1.SeatPosition
-	7,  // 9: tranche.v1.WatchSeatsResponse.seats:type_name -> tranche.v1.SeatGrant
-	12, // 10: tranche.v1.ExchangeRequest.post:type_name -> tranche.v1.Note
-	12, // 11: tranche.v1.ExchangeResponse.notes:type_name -> tranche.v1.Note
-	11, // 12: tranche.v1.ExchangeAllRequest.exchanges:type_name -> tranche.v1.ExchangeRequest
-	16, // 13: tranche.v1.ExchangeAllResponse.answers:type_name -> tranche.v1.ExchangeAnswer
-	13, // 14: tranche.v1.ExchangeAnswer.notices:type_name -> tranche.v1.ExchangeResponse
-	21, // 15: tranche.v1.WatchKeysRequest.cursor:type_name -> tranche.v1.KeyCursor
-	26, // 16: tranche.v1.WatchKeysResponse.keys:type_name -> tranche.v1.KeySettings
-	25, // 17: tranche.v1.WatchKeysResponse.zones:type_name -> tranche.v1.WatchKeysResponse.ZonesEntry
-	24, // 18: tranche.v1.WatchKeysResponse.questions:type_name -> tranche.v1.UsageQuestion
-	21, // 19: tranche.v1.WatchKeysResponse.next:type_name -> tranche.v1.KeyCursor
-	1,  // 20: tranche.v1.CoordinatorService.Lease:input_type -> tranche.v1.LeaseRequest
-	9,  // 21: tranche.v1.CoordinatorService.WatchSeats:input_type -> tranche.v1.WatchSeatsRequest
-	11, // 22: tranche.v1.CoordinatorService.Exchange:input_type -> tranche.v1.ExchangeRequest
-	14, // 23: tranche.v1.CoordinatorService.ExchangeAll:input_type -> tranche.v1.ExchangeAllRequest
-	17, // 24: tranche.v1.CoordinatorService.WatchPolicies:input_type -> tranche.v1.WatchPoliciesRequest
-	19, // 25: tranche.v1.CoordinatorService.GetPolicies:input_type -> tranche.v1.GetPoliciesRequest
-	22, // 26: tranche.v1.CoordinatorService.WatchKeys:input_type -> tranche.v1.WatchKeysRequest
-	5,  // 27: tranche.v1.CoordinatorService.Lease:output_type -> tranche.v1.LeaseResponse
-	10, // 28: tranche.v1.CoordinatorService.WatchSeats:output_type -> tranche.v1.WatchSeatsResponse
-	13, // 29: tranche.v1.CoordinatorService.Exchange:output_type -> tranche.v1.ExchangeResponse
-	15, // 30: tranche.v1.CoordinatorService.ExchangeAll:output_type -> tranche.v1.ExchangeAllResponse
-	18, // 31: tranche.v1.CoordinatorService.WatchPolicies:output_type -> tranche.v1.WatchPoliciesResponse
-	20, // 32: tranche.v1.CoordinatorService.GetPolicies:output_type -> tranche.v1.GetPoliciesResponse
-	23, // 33: tranche.v1.CoordinatorService.WatchKeys:output_type -> tranche.v1.WatchKeysResponse
-	27, // [27:34] is the sub-list for method output_type
-	20, // [20:27] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	9,  // 2: tranche.v1.LeaseRequest.stocks:type_name -> tranche.v1.StockPosition
+	4,  // 3: tranche.v1.SeatPosition.cursors:type_name -> tranche.v1.RecallCursor
+	6,  // 4: tranche.v1.LeaseResponse.grants:type_name -> tranche.v1.Grant
+	7,  // 5: tranche.v1.LeaseResponse.seats:type_name -> tranche.v1.SeatGrant
+	13, // 6: tranche.v1.LeaseResponse.stocks:type_name -> tranche.v1.StockGrant
+	0,  // 7: tranche.v1.Grant.outcome:type_name -> tranche.v1.Outcome
+	0,  // 8: tranche.v1.SeatGrant.outcome:type_name -> tranche.v1.Outcome
+	8,  // 9: tranche.v1.SeatGrant.lists:type_name -> tranche.v1.RecallList
+	10, // 10: tranche.v1.StockPosition.calls:type_name -> tranche.v1.StockCalls
+	11, // 11: tranche.v1.StockPosition.debts:type_name -> tranche.v1.StockDebt
+	11, // 12: tranche.v1.StockPosition.refunds:type_name -> tranche.v1.StockDebt
+	12, // 13: tranche.v1.StockPosition.seat:type_name -> tranche.v1.StockSeatPosition
+	0,  // 14: tranche.v1.StockGrant.outcome:type_name -> tranche.v1.Outcome
+	11, // 15: tranche.v1.StockGrant.debts:type_name -> tranche.v1.StockDebt
+	14, // 16: tranche.v1.StockGrant.recalls:type_name -> tranche.v1.StockRecall
+	3,  // 17: tranche.v1.WatchSeatsRequest.seats:type_name -> tranche.v1.SeatPosition
+	7,  // 18: tranche.v1.WatchSeatsResponse.seats:type_name -> tranche.v1.SeatGrant
+	18, // 19: tranche.v1.ExchangeRequest.post:type_name -> tranche.v1.Note
+	18, // 20: tranche.v1.ExchangeResponse.notes:type_name -> tranche.v1.Note
+	17, // 21: tranche.v1.ExchangeAllRequest.exchanges:type_name -> tranche.v1.ExchangeRequest
+	22, // 22: tranche.v1.ExchangeAllResponse.answers:type_name -> tranche.v1.ExchangeAnswer
+	19, // 23: tranche.v1.ExchangeAnswer.notices:type_name -> tranche.v1.ExchangeResponse
+	27, // 24: tranche.v1.WatchKeysRequest.cursor:type_name -> tranche.v1.KeyCursor
+	32, // 25: tranche.v1.WatchKeysResponse.keys:type_name -> tranche.v1.KeySettings
+	31, // 26: tranche.v1.WatchKeysResponse.zones:type_name -> tranche.v1.WatchKeysResponse.ZonesEntry
+	30, // 27: tranche.v1.WatchKeysResponse.questions:type_name -> tranche.v1.UsageQuestion
+	27, // 28: tranche.v1.WatchKeysResponse.next:type_name -> tranche.v1.KeyCursor
+	1,  // 29: tranche.v1.CoordinatorService.Lease:input_type -> tranche.v1.LeaseRequest
+	15, // 30: tranche.v1.CoordinatorService.WatchSeats:input_type -> tranche.v1.WatchSeatsRequest
+	17, // 31: tranche.v1.CoordinatorService.Exchange:input_type -> tranche.v1.ExchangeRequest
+	20, // 32: tranche.v1.CoordinatorService.ExchangeAll:input_type -> tranche.v1.ExchangeAllRequest
+	23, // 33: tranche.v1.CoordinatorService.WatchPolicies:input_type -> tranche.v1.WatchPoliciesRequest
+	25, // 34: tranche.v1.CoordinatorService.GetPolicies:input_type -> tranche.v1.GetPoliciesRequest
+	28, // 35: tranche.v1.CoordinatorService.WatchKeys:input_type -> tranche.v1.WatchKeysRequest
+	5,  // 36: tranche.v1.CoordinatorService.Lease:output_type -> tranche.v1.LeaseResponse
+	16, // 37: tranche.v1.CoordinatorService.WatchSeats:output_type -> tranche.v1.WatchSeatsResponse
+	19, // 38: tranche.v1.CoordinatorService.Exchange:output_type -> tranche.v1.ExchangeResponse
+	21, // 39: tranche.v1.CoordinatorService.ExchangeAll:output_type -> tranche.v1.ExchangeAllResponse
+	24, // 40: tranche.v1.CoordinatorService.WatchPolicies:output_type -> tranche.v1.WatchPoliciesResponse
+	26, // 41: tranche.v1.CoordinatorService.GetPolicies:output_type -> tranche.v1.GetPoliciesResponse
+	29, // 42: tranche.v1.CoordinatorService.WatchKeys:output_type -> tranche.v1.WatchKeysResponse
+	36, // [36:43] is the sub-list for method output_type
+	29, // [29:36] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_tranche_v1_coordinator_proto_init() }
@@ -2003,7 +2710,7 @@ func file_tranche_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tranche_v1_coordinator_proto_rawDesc), len(file_tranche_v1_coordinator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -18,6 +18,7 @@ func EncodeBatch(batch *coordinator.Batch) *tranchev1.LeaseRequest {
 		EstimateMs: batch.EstimateMs,
 		Positions:  make([]*tranchev1.Position, len(batch.Requests)),
 		Seats:      EncodeSeats(batch.Seats), FollowsRecalls: true,
+		Stocks: encodeStocks(batch.Stocks),
 	}
 	positions := make([]tranchev1.Position, len(batch.Requests))
 	for i := range batch.Requests {
@@ -41,6 +42,7 @@ func DecodeBatch(message *tranchev1.LeaseRequest) coordinator.Batch {
 		EstimateMs: message.EstimateMs,
 		Requests:   make([]coordinator.Request, len(message.Positions)),
 		Seats:      DecodeSeats(message.Seats),
+		Stocks:     decodeStocks(message.Stocks),
 	}
 	for i, p := range message.Positions {
 		batch.Requests[i] = coordinator.Request{
@@ -60,6 +62,7 @@ func EncodeResult(result *coordinator.Result) *tranchev1.LeaseResponse {
 		Epochs: convertIDs[uint64](result.Epochs),
 		Grants: make([]*tranchev1.Grant, len(result.Replies)),
 		Seats:  EncodeSeatReplies(result.Seats),
+		Stocks: encodeStockReplies(result.Stocks),
 	}
 	grants := make([]tranchev1.Grant, len(result.Replies))
 	for i := range result.Replies {
@@ -82,6 +85,7 @@ func DecodeResult(message *tranchev1.LeaseResponse) coordinator.Result {
 		Epochs:  convertIDs[coordinator.Epoch](message.Epochs),
 		Replies: make([]coordinator.Reply, len(message.Grants)),
 		Seats:   DecodeSeatReplies(message.Seats),
+		Stocks:  decodeStockReplies(message.Stocks),
 	}
 	for i, g := range message.Grants {
 		if uint32(g.Outcome) > uint32(coordinator.WrongPolicy) {

@@ -36,6 +36,8 @@ func filled[T any]() T {
 			v.SetBool(true)
 		case v.Kind() == reflect.Uint8:
 			v.SetUint(uint64(next%7 + 1))
+		case v.CanFloat():
+			v.SetFloat(1 / float64(next))
 		case v.CanUint():
 			v.SetUint(1<<63 + uint64(next))
 		default:
@@ -70,6 +72,9 @@ func TestEveryFieldButTheTermsCrossesTheWire(t *testing.T) {
 	for i := range batch.Seats {
 		batch.Seats[i].Terms = coordinator.Terms{}
 	}
+	for i := range batch.Stocks {
+		batch.Stocks[i].Terms, batch.Stocks[i].RefillUs = coordinator.Terms{}, 0
+	}
 	if diff := cmp.Diff(batch, gotBatch) +
 		cmp.Diff(result, DecodeResult(sent(t, EncodeResult(&result)))) +
 		cmp.Diff(exchange, DecodeExchange(sent(t, EncodeExchange(&exchange)))) +
@@ -92,5 +97,16 @@ func TestAnOutcomeFromALaterReleaseGrantsNothing(t *testing.T) {
 	result := DecodeResult(&tranchev1.LeaseResponse{Grants: []*tranchev1.Grant{{Outcome: 257, Granted: 5}}})
 	if result.Replies[0] != (coordinator.Reply{}) {
 		t.Errorf("got %+v", result.Replies[0])
+	}
+}
+
+func TestAStockFromALaterReleaseIsNotMistakenForAKnownOne(t *testing.T) {
+	result := DecodeResult(&tranchev1.LeaseResponse{Stocks: []*tranchev1.StockGrant{{Outcome: 257, Granted: 5}}})
+	if diff := cmp.Diff([]coordinator.StockReply{{}}, result.Stocks); diff != "" {
+		t.Error(diff)
+	}
+	batch := DecodeBatch(&tranchev1.LeaseRequest{Stocks: []*tranchev1.StockPosition{{Policy: "p", Key: []byte("k"), Holder: 1, Algorithm: 257, WindowMs: 1000}}})
+	if batch.Validate() == nil {
+		t.Errorf("the algorithm 257 was read as %v", batch.Stocks[0].Stock.Algorithm)
 	}
 }
