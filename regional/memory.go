@@ -21,12 +21,13 @@ type Memory struct {
 	mu      sync.Mutex
 	books   map[ledger.BookID]*book
 	sweptMs int64
+	stocks  stockTable
 }
 
 var (
 	_ RegionalEscrow    = (*Memory)(nil)
 	_ OverdraftRefunder = (*Memory)(nil)
-	_ SeatCounter       = (*Memory)(nil)
+	_ StockCounter      = (*Memory)(nil)
 )
 
 type book struct {
@@ -44,7 +45,10 @@ type balance struct {
 
 // NewMemory returns an empty escrow.
 func NewMemory() *Memory {
-	return &Memory{epoch: coordinator.NewEpoch(0, rand.Uint64()), books: map[ledger.BookID]*book{}}
+	return &Memory{
+		epoch: coordinator.NewEpoch(0, rand.Uint64()), books: map[ledger.BookID]*book{},
+		stocks: stockTable{stocks: map[coordinator.StockID]map[string]*stockEntry{}},
+	}
 }
 
 func newHolderID() coordinator.HolderID { return coordinator.HolderID(rand.Uint64() | 1) }
@@ -61,6 +65,8 @@ func (m *Memory) open(id ledger.BookID, nowMs int64) *book {
 	if max(nowMs-m.sweptMs, m.sweptMs-nowMs) >= 1000 {
 		m.sweptMs = nowMs
 		maps.DeleteFunc(m.books, func(id ledger.BookID, _ *book) bool { return id.Window.EndMs+keepFinishedMs <= nowMs })
+		m.stocks.tick()
+		m.stocks.sweep(sweepSlack)
 	}
 	if m.books[id] == nil {
 		m.books[id] = &book{balances: map[string]*balance{}, overdrafts: map[string]int64{}, draws: map[string]ledger.Record{}}
