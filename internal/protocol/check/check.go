@@ -54,4 +54,19 @@ type Verdict struct {
 type Receipt struct {
 	Taken int64
 	Paid  clock.Span
+	// At and From take the place of Paid where there is no fixed window.
+	At   clock.Mono
+	From Source
+	// Unseen says that the caller was never told of the admission.
+	Unseen bool
 }
+
+// Source is the part of a stock that paid for a call.
+type Source uint8
+
+// The sources.
+const (
+	FromHolder Source = iota
+	FromPool
+	FromEscrow
+)

@@ -16,8 +16,8 @@ const (
 // rivals sums a key's other accounts.
 type rivals struct {
 	count, parts int64
-	// These leave out the silent ones. least is what each needs to serve one call.
-	claims, least, demand, spare int64
+	// These leave out the silent ones.
+	claimants, claims, unmet, demand, spare int64
 }
 
 func (k *key) rivals(nowMs int64) (sum rivals) {
@@ -34,7 +34,8 @@ func (k *key) rivals(nowMs int64) (sum rivals) {
 		}
 		if live && a.claim > 0 {
 			add(&sum.claims, a.claim)
-			add(&sum.least, a.least)
+			add(&sum.claimants, 1)
+			add(&sum.unmet, a.unmet)
 			add(&sum.demand, a.demand)
 		}
 	}
@@ -53,12 +54,9 @@ func (s *step) asked() (total int64) {
 func (s *step) grant(k *key, a *account, others *rivals, asked int64) {
 	shared := s.Terms.Limit - k.withheld
 	free := max(shared-others.parts-a.part-k.owed.Amount, 0)
-	served, smallestUnmet := int64(0), int64(0)
+	served := int64(0)
 	for _, run := range s.Calls {
-		count := min(run.Count, (free-served)/run.Cost)
-		if served += count * run.Cost; count < run.Count && (smallestUnmet == 0 || run.Cost < smallestUnmet) {
-			smallestUnmet = run.Cost
-		}
+		served += min(run.Count, (free-served)/run.Cost) * run.Cost
 	}
 	if s.is(coordinator.Concurrency) {
 		// A permit must stay inside a lease, so it is a part and never the pool's debt.
@@ -66,12 +64,17 @@ func (s *step) grant(k *key, a *account, others *rivals, asked int64) {
 	} else if a.charged = served; served > 0 {
 		s.owe(k, coordinator.Debt{Amount: served, BackAtMs: math.MaxInt64})
 	}
-	a.claim = min(max(s.Want, a.part+a.granted+max(asked-served, 0)), s.Terms.Limit)
-	a.least = min(max(smallestUnmet, 1), a.claim)
-	a.most = s.most(a.part, shared, others)
-	extra := max(min(a.most-a.part-a.granted, free-served), 0)
+	free, a.unmet = free-served, max(asked-served, 0)
+	a.claim = min(max(s.Want, a.part+a.granted+a.unmet), s.Terms.Limit)
+	// Calls that wait elsewhere come before credit that is only held in case.
+	a.most = min(s.most(a.part, shared, others), a.part+a.granted+free-min(others.unmet, a.spare+free))
+	extra := max(min(a.most-a.part-a.granted, free), 0)
 	a.granted += extra
 	a.part, a.spare = a.part+a.granted, a.spare+extra
+	if extra > 0 {
+		// A smaller pool refills more slowly.
+		k.paidAtMs = max(k.paidAtMs, s.nowMs+s.recoveryMs)
+	}
 }
 
 // most is the largest part that the holder should have.
@@ -83,7 +86,7 @@ func (s *step) most(part, shared int64, others *rivals) int64 {
 		if part > most && part <= share+share/slackParts {
 			most = part
 		}
-		most = min(most, s.Want, shared-others.least)
+		most = min(most, s.Want, shared-others.claimants)
 	}
 	return max(min(most, shared-others.parts), 0)
 }

@@ -13,7 +13,7 @@ func (s *step) open(record Record, seats *roster) key {
 	if k.idleAtMs <= s.nowMs || k.atMs < s.spentAtMs {
 		k = key{atMs: s.nowMs}
 		if s.is(coordinator.TokenBucket) && s.nowMs < s.spentAtMs+s.recoveryMs {
-			k.owed.Amount, k.atMs = s.Terms.Limit, s.spentAtMs
+			k.owed.Amount, k.atMs, k.paidAtMs = s.Terms.Limit, s.spentAtMs, s.spentAtMs+s.recoveryMs
 		}
 	}
 	if untilMs := seats.pausedUntilMs(s); untilMs > max(k.recall.untilMs, s.nowMs) {
@@ -61,11 +61,10 @@ func (s *step) advance(k *key, toMs int64) {
 		return
 	}
 	if s.is(coordinator.TokenBucket) {
-		// A lowered limit forgives the debt above it. A limit of 0 is a block, which forgives nothing.
-		if s.Terms.Limit > 0 && k.owed.Amount > s.Terms.Limit {
-			k.owed = stock.Owed{Amount: s.Terms.Limit}
-		}
 		k.owed.Drain(s.regained(k, min(toMs-k.atMs, s.recoveryMs)))
+		if k.paidAtMs <= toMs {
+			k.owed = stock.Owed{}
+		}
 	}
 	for ; len(k.slots) > 0 && k.slots[0].endMs <= toMs; k.slots = k.slots[1:] {
 		k.owed.Amount -= k.slots[0].amount
@@ -88,6 +87,7 @@ func (s *step) owe(k *key, debt coordinator.Debt) {
 			k.atMs++
 		}
 		k.owed.Add(debt)
+		k.paidAtMs = max(k.paidAtMs, k.atMs+s.recoveryMs)
 		return
 	}
 	if debt.BackAtMs <= s.nowMs {
@@ -145,11 +145,11 @@ func (s *step) idleAtMs(k *key, seats *roster) int64 {
 	} else if k.owed.Amount > 0 {
 		// The set-aside may be withheld again before the debt is paid.
 		pool := s.pool(k) - seats.part(s.Terms.Limit, seats.setAside) + k.withheld
-		paidMs := s.recoveryMs
+		paidAtMs := k.paidAtMs
 		if k.owed.Amount < pool {
-			paidMs = int64(float64(s.recoveryMs)*float64(k.owed.Amount)/float64(pool)) + 2
+			paidAtMs = min(paidAtMs, s.nowMs+int64(float64(s.recoveryMs)*float64(k.owed.Amount)/float64(pool))+2)
 		}
-		atMs = max(atMs, s.nowMs+paidMs)
+		atMs = max(atMs, paidAtMs)
 	}
 	for i := range k.accounts {
 		a := &k.accounts[i]

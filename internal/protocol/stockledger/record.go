@@ -13,13 +13,12 @@ import (
 // Record is one key's stock, or a roster, in its stored form. It is immutable, so a
 // snapshot can share it. The empty Record is one that does not exist.
 //
-// Format 1 is a version byte and then words of 8 bytes, little-endian. Both kinds have
-// eight words of header, of which the first is the idle time and the last counts the pairs.
-// The pairs follow, and then the rows.
+// Format 1 is a version byte and then words of 8 bytes, little-endian. A header comes
+// first, then the number of pairs, the pairs, and the rows.
 //
 //	        header                                 pair           row
 //	key     idleAtMs atMs owed progress withheld   endMs amount   holder step untilMs seenMs part spare
-//	        firstRecall recallUntilMs                             granted charged most claim least demand region
+//	        firstRecall recallUntilMs paidAtMs                    granted charged most claim unmet demand region
 //	roster  idleAtMs openedAtMs setAside           key untilMs    holder seat share settled untilMs goneAtMs
 //	        pausedAtMs length dropped droppedUntilMs
 //
@@ -28,7 +27,8 @@ type Record string
 
 const (
 	recordVersion = 1
-	headerWords   = 8
+	keyWords      = 9
+	rosterWords   = 8
 	accountWords  = 13
 	sitterWords   = 6
 	maxAccounts   = 1024
@@ -40,6 +40,8 @@ type key struct {
 	// owed is the pool's debt as of atMs. In a sliding window it is the sum of the slots.
 	owed  stock.Owed
 	slots []slot
+	// paidAtMs is when a bucket's pool owes nothing, even if a lowered limit has slowed it.
+	paidAtMs int64
 	// withheld is what seats had at the last step, and so does not refill the pool.
 	withheld int64
 	recall   recall
@@ -55,8 +57,8 @@ type account struct {
 	part, spare           int64
 	// These answered the last step, and answer a repeat of it.
 	granted, charged, most int64
-	// claim is the part that it would like, and least what it needs to serve one call.
-	claim, least, demand int64
+	// claim is the part that it would like, and unmet the cost of its calls that did not fit.
+	claim, unmet, demand int64
 	region               uint32
 }
 
@@ -65,12 +67,12 @@ func Parse(key string, stored []byte) (Record, error) {
 	if len(stored) > 0 && stored[0] > recordVersion {
 		return "", fmt.Errorf("%w: stock record version %d, and this release reads up to %d", coordinator.ErrNewerFormat, stored[0], recordVersion)
 	}
-	record, rowWords := Record(stored), int64(accountWords)
+	record, headerWords, rowWords := Record(stored), int64(keyWords), int64(accountWords)
 	if key == RosterKey {
-		rowWords = sitterWords
+		headerWords, rowWords = rosterWords, sitterWords
 	}
 	if words := int64(len(stored) / 8); len(stored)%8 == 1 && stored[0] == recordVersion && words >= headerWords {
-		pairs := record.word(headerWords - 1)
+		pairs := record.word(int(headerWords) - 1)
 		if left := words - headerWords - 2*pairs; pairs >= 0 && pairs <= maxRecalls && left >= 0 && left%rowWords == 0 {
 			return record, nil
 		}
@@ -105,7 +107,7 @@ func (r *reader) id() coordinator.HolderID { return coordinator.HolderID(r.next(
 func (r *reader) more() bool               { return r.index < len(r.record)/8 }
 
 func newRecord(rowWords int) []byte {
-	return append(make([]byte, 0, 1+8*(headerWords+rowWords)), recordVersion)
+	return append(make([]byte, 0, 1+8*(keyWords+rowWords)), recordVersion)
 }
 
 func appendWords(out []byte, words ...int64) []byte {
@@ -121,14 +123,14 @@ func decodeKey(record Record) (k key) {
 	}
 	r := reader{record: record}
 	k.idleAtMs, k.atMs, k.owed.Amount, k.owed.Progress = r.next(), r.next(), r.next(), math.Float64frombits(uint64(r.next()))
-	k.withheld, k.recall = r.next(), recall{r.next(), r.next()}
+	k.withheld, k.recall, k.paidAtMs = r.next(), recall{r.next(), r.next()}, r.next()
 	for range r.next() {
 		k.slots = append(k.slots, slot{r.next(), r.next()})
 	}
 	for r.more() {
 		k.accounts = append(k.accounts, account{
 			holder: r.id(), step: r.next(), untilMs: r.next(), seenMs: r.next(), part: r.next(), spare: r.next(), granted: r.next(),
-			charged: r.next(), most: r.next(), claim: r.next(), least: r.next(), demand: r.next(), region: uint32(r.next()),
+			charged: r.next(), most: r.next(), claim: r.next(), unmet: r.next(), demand: r.next(), region: uint32(r.next()),
 		})
 	}
 	return k
@@ -136,12 +138,12 @@ func decodeKey(record Record) (k key) {
 
 func (k *key) encode() Record {
 	out := appendWords(newRecord(2*len(k.slots)+accountWords*len(k.accounts)),
-		k.idleAtMs, k.atMs, k.owed.Amount, int64(math.Float64bits(k.owed.Progress)), k.withheld, k.recall.first, k.recall.untilMs, int64(len(k.slots)))
+		k.idleAtMs, k.atMs, k.owed.Amount, int64(math.Float64bits(k.owed.Progress)), k.withheld, k.recall.first, k.recall.untilMs, k.paidAtMs, int64(len(k.slots)))
 	for _, s := range k.slots {
 		out = appendWords(out, s.endMs, s.amount)
 	}
 	for _, a := range k.accounts {
-		out = appendWords(out, int64(a.holder), a.step, a.untilMs, a.seenMs, a.part, a.spare, a.granted, a.charged, a.most, a.claim, a.least, a.demand, int64(a.region))
+		out = appendWords(out, int64(a.holder), a.step, a.untilMs, a.seenMs, a.part, a.spare, a.granted, a.charged, a.most, a.claim, a.unmet, a.demand, int64(a.region))
 	}
 	return Record(out)
 }
