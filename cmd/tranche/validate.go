@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/daemon/cli"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/policy/policyfile"
@@ -34,12 +35,24 @@ func validateCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return cli.PrintJSON(cmd.OutOrStdout(), set)
+			return cli.PrintJSON(cmd.OutOrStdout(), asWritten(set))
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "valid, digest", set.Digest)
 		return printPolicies(cmd.OutOrStdout(), set)
 	}
 	return cmd
+}
+
+// asWritten leaves out the window that a concurrency policy carries for older agents.
+func asWritten(set *policy.Set) policy.Set {
+	shown := *set
+	shown.Policies = slices.Clone(set.Policies)
+	for i := range shown.Policies {
+		if p := &shown.Policies[i]; p.Algorithm == policy.Concurrency {
+			p.Window = coordinator.Period{}
+		}
+	}
+	return shown
 }
 
 // loadPolicies prints the files' warnings. If they are not valid it prints why, and returns [cli.ErrNo].
@@ -70,7 +83,7 @@ func printPolicies(w io.Writer, set *policy.Set) error {
 		if p.Kind() == policy.KindFair {
 			scope = "shared fairly"
 		}
-		cells := []string{"  " + p.Name, fmt.Sprintf("%d per %s", p.Limit, p.WindowName()), scope, string(p.Mode)}
+		cells := []string{"  " + p.Name, p.Describe(p.Limit), scope, string(p.Mode)}
 		if len(p.PlanFigures()) > 0 {
 			cells = append(cells, describePolicyPlans(p))
 		}

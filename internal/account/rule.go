@@ -61,8 +61,13 @@ func (r *Rule) Terms(key string, s *Settings, atMs int64) Terms {
 		t.Limit, t.Weight = p.Limit, t.choose(weight, rule, p.Fair.Plans, s.Plan, p.Fair.DefaultWeight)
 	} else {
 		limit, override := r.limits.For(key)
-		t.Limit, t.Period = t.choose(limit, override, p.Plans, s.Plan, limit), s.Period(p.Window)
-		t.adjust(s.Adjustment(p.Name), atMs)
+		t.Limit = t.choose(limit, override, p.Plans, s.Plan, limit)
+		own := s.Adjustment(p.Name)
+		// Cycles, grants and resets belong to fixed windows.
+		if t.takeLimit(own, atMs); !p.HasStock() {
+			t.Period = s.Period(p.Window)
+			t.addCredit(own, atMs)
+		}
 	}
 	if s.BlockedAt(atMs) {
 		t.Terms = keyterms.Terms{Period: t.Period, Weight: t.Weight, Blocked: true, BlockedForMs: max(s.BlockedUntilMs-atMs, 0)}
@@ -85,13 +90,16 @@ func (t *Terms) choose(overridden int64, override string, plans map[string]int64
 	return usual
 }
 
-func (t *Terms) adjust(a Adjustment, atMs int64) {
+func (t *Terms) takeLimit(a Adjustment, atMs int64) {
 	if t.Standing = t.Limit; a.LimitAt(atMs) {
 		t.Limit, t.Origin, t.Override = a.Limit, FromKey, ""
 		if t.Standing = min(t.Standing, a.Limit); a.LimitUntilMs == 0 {
 			t.Standing = a.Limit
 		}
 	}
+}
+
+func (t *Terms) addCredit(a Adjustment, atMs int64) {
 	if a.Window.Contains(atMs) && a.Window == t.Period.At(atMs) {
 		t.Granted = min(a.Granted, coordinator.MaxLimit-t.Limit)
 		t.Limit += t.Granted

@@ -10,13 +10,14 @@ import (
 // Limits answers what limit a key has under one policy. It is safe for concurrent use.
 type Limits struct {
 	kind      Kind
+	algorithm Algorithm
 	limit     int64
 	overrides *pattern.Table[int64]
 }
 
 // Limits indexes the policy's overrides. Call it once for each Set, not for each key.
 func (p *Policy) Limits() *Limits {
-	return &Limits{kind: p.Kind(), limit: p.Limit, overrides: pattern.New(p.Overrides)}
+	return &Limits{kind: p.Kind(), algorithm: p.Algorithm, limit: p.Limit, overrides: pattern.New(p.Overrides)}
 }
 
 // For returns the key's limit, and the override that set it, if one did.
@@ -55,6 +56,10 @@ func (l *Limits) LedgerKey(key string) string {
 	case KindFair:
 		return FairLedgerKey
 	case KindLimitInKey:
+		if l.algorithm == Bucket {
+			// A bucket forgives the debt above a lower limit, so two limits in turn would refill each other.
+			return key
+		}
 		// The limit is left out, so that a changed limit keeps what has been spent.
 		return KeyWithoutLimit(key)
 	}

@@ -34,8 +34,12 @@ const (
 type Policy struct {
 	Name string `json:"name"`
 	// Limit is per key and window, or for all keys together under Fair.
-	Limit  int64              `json:"limit"`
-	Window coordinator.Period `json:"window"`
+	Limit int64 `json:"limit"`
+	// Window is TTL under Concurrency, only because an agent of release 1 refuses a policy without one.
+	Window coordinator.Period `json:"window,omitzero"`
+	// Burst is for a Bucket, where 0 stands for Limit. TTL is for Concurrency.
+	Burst int64    `json:"burst,omitempty"`
+	TTL   Duration `json:"ttl,omitempty"`
 	// Overrides maps exact keys and * patterns to their limits. Look keys up with Limits.
 	Overrides map[string]int64 `json:"overrides,omitempty"`
 	// Plans maps a plan's name to its limit.
@@ -82,7 +86,7 @@ func (p *Policy) Kind() Kind {
 // HasAllowances reports whether seats may cover the policy's keys. Limits that come in
 // requests rule them out, as a seat is issued against limits that are known beforehand.
 func (p *Policy) HasAllowances() bool {
-	return !p.AllowanceOff && p.Mode == Leased && p.Kind() == KindPerKey
+	return !p.AllowanceOff && p.Mode == Leased && p.Kind() == KindPerKey && p.Algorithm != Concurrency
 }
 
 // SetZone makes the policy's windows begin at midnight in a zone. Call it after setting Window.
@@ -117,7 +121,7 @@ func (p *Policy) KeptWindows() int {
 	switch {
 	case p.History != nil:
 		return *p.History
-	case p.Window.Length() >= time.Hour && p.TakesSettings():
+	case p.Window.Length() >= time.Hour && p.TakesSettings() && !p.HasStock():
 		return DefaultHistory
 	}
 	return 0
@@ -126,12 +130,13 @@ func (p *Policy) KeptWindows() int {
 // ReportsUsage reports whether agents send each key's usage to the coordinator. In a window
 // of over a minute they do even with no history, as they may forget a key before a reset.
 func (p *Policy) ReportsUsage() bool {
-	return p.TakesSettings() && (p.KeptWindows() > 0 || p.Window.Length() > time.Minute)
+	return p.TakesSettings() && !p.HasStock() && (p.KeptWindows() > 0 || p.Window.Length() > time.Minute)
 }
 
 // Settings say how a limit is kept. They are what an Envoy domain's defaults may set.
 type Settings struct {
-	Mode Mode `json:"mode"`
+	Algorithm Algorithm `json:"algorithm,omitempty"`
+	Mode      Mode      `json:"mode"`
 	// AllowanceOff is `allowance: off`.
 	AllowanceOff bool  `json:"allowanceOff,omitempty"`
 	Batch        Batch `json:"batch"`

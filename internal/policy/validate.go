@@ -31,11 +31,14 @@ func invalid(key, format string, args ...any) error {
 // settings work together. It assumes that each number is within its own range.
 // An error is an *InvalidError.
 func (p *Policy) Validate() error {
-	return cmp.Or(p.validateName(), p.Settings.Validate(), p.validateZone(), p.validateRideThrough(), p.validateFair())
+	return cmp.Or(p.validateName(), p.validateAlgorithm(), p.Settings.Validate(), p.validateZone(), p.validateRideThrough(), p.validateFair())
 }
 
 // Validate is the part of [Policy.Validate] that also applies to an Envoy domain's defaults.
 func (s Settings) Validate() error {
+	if err := s.validateAlgorithm(); err != nil {
+		return err
+	}
 	switch {
 	case s.Mode != Leased && s.Batch.Method != BatchAuto:
 		return invalid("batch", "batch %s needs mode leased: mode %s holds no credit", s.Batch, s.Mode)
@@ -95,10 +98,13 @@ func (p *Policy) validateZone() error {
 }
 
 func (p *Policy) validateRideThrough() error {
-	if p.RideThrough > LongestRideThrough(p.Window) {
-		return invalid("ride_through", "ride_through %s is over the limit of %d windows of %s", p.RideThrough, MaxRideThroughWindows, p.Window)
+	switch {
+	case p.RideThrough <= LongestRideThrough(p.Window):
+		return nil
+	case p.Algorithm == Concurrency:
+		return invalid("ride_through", "ride_through %s is over the limit of %d times the ttl of %s", p.RideThrough, MaxRideThroughWindows, p.TTL.Short())
 	}
-	return nil
+	return invalid("ride_through", "ride_through %s is over the limit of %d windows of %s", p.RideThrough, MaxRideThroughWindows, p.Window)
 }
 
 // LongestRideThrough returns the most that RideThrough may be for the window.

@@ -155,7 +155,7 @@ func (s *Server) changedKind(r *rule, nowMs int64) bool {
 	if r.Kind() == policy.KindFair {
 		kind = kindguard.Fair
 	}
-	return s.kinds.Fences(r.Name, r.Window.At(nowMs), kind)
+	return !r.HasStock() && s.kinds.Fences(r.Name, r.Window.At(nowMs), kind)
 }
 
 // fence returns nil if the policy grants. A change of kind has no cause of its own
@@ -166,10 +166,10 @@ func (s *Server) fence(r *rule, status *coordinator.Status) *tranchev1.Fence {
 	}
 	terms := r.terms(status.NowMs)
 	beforeMs := status.FencedBeforeMs(r.Name, terms)
-	if r.Window.At(status.NowMs).StartMs >= beforeMs {
+	if beforeMs == 0 || r.FenceEndMs(beforeMs) <= status.NowMs {
 		return nil
 	}
-	fence := &tranchev1.Fence{Policy: r.Name, UntilMs: r.Window.At(beforeMs - 1).EndMs, Cause: tranchev1.FenceCause_FENCE_CAUSE_STATE_LOSS}
+	fence := &tranchev1.Fence{Policy: r.Name, UntilMs: r.FenceEndMs(beforeMs), Cause: tranchev1.FenceCause_FENCE_CAUSE_STATE_LOSS}
 	if terms.ResumeOnLoss = true; status.FencedBeforeMs(r.Name, terms) == beforeMs {
 		fence.Cause = tranchev1.FenceCause_FENCE_CAUSE_OPERATOR
 	}

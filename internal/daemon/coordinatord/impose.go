@@ -12,7 +12,7 @@ import (
 // policy. One that does not is left able only to give credit back: its policy may
 // have been removed or changed since the credit was granted.
 func (s *Server) impose(r *rules, request *coordinator.Request, nowMs int64) (fits bool) {
-	if rule := r.byName[request.Policy]; rule != nil && rule.limits.Leasable(request.Key) {
+	if rule := r.byName[request.Policy]; rule != nil && !rule.HasStock() && rule.limits.Leasable(request.Key) {
 		request.Terms = rule.terms(nowMs)
 		terms := s.termsOf(rule, request.Key, max(nowMs, request.Window.StartMs))
 		if fits = terms.Period.At(request.Window.StartMs) == request.Window; fits {
@@ -41,7 +41,7 @@ func (s *Server) impose(r *rules, request *coordinator.Request, nowMs int64) (fi
 // that may not can still answer recalls and close.
 func (s *Server) imposeSeat(r *rules, request *coordinator.SeatRequest, nowMs int64) bool {
 	rule := r.byName[request.Policy]
-	if rule == nil || !s.anyKeyHas(rule, request.Window) {
+	if rule == nil || rule.HasStock() || !s.anyKeyHas(rule, request.Window) {
 		request.Terms, request.Share = coordinator.Terms{HorizonMs: coordinator.BaseHorizonMs, ResumeOnLoss: true}, 0
 		return false
 	}

@@ -61,6 +61,10 @@ func (s keyService) credit(ctx context.Context, change account.Change, reason st
 		if err != nil {
 			return nil, err
 		}
+		if rule.HasStock() {
+			return nil, invalid("the policy %q has the algorithm %s, and a %s belongs to a fixed window; give the key a limit of its own, which may have an end",
+				rule.Name, rule.Algorithm, change.Action)
+		}
 		terms := s.unblockedTermsOf(rule, change.Key, nowMs)
 		if room := coordinator.MaxLimit - terms.LedgerLimit(); change.Action == account.Grant && change.Amount > room {
 			return nil, invalid("a key can have at most 10^15 in a window, with its grants and resets; this one has room for %d more", room)

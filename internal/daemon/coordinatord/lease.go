@@ -18,7 +18,7 @@ func (s *Server) Lease(ctx context.Context, batch coordinator.Batch) (coordinato
 	if err := batch.Validate(); err != nil {
 		return coordinator.Result{}, err
 	}
-	needsTerms := len(batch.Requests)+len(batch.Seats) > 0
+	needsTerms := len(batch.Requests)+len(batch.Seats)+len(batch.Stocks) > 0
 	if needsTerms {
 		if err := s.load(ctx); err != nil {
 			return coordinator.Result{}, err
@@ -38,10 +38,14 @@ func (s *Server) Lease(ctx context.Context, batch coordinator.Batch) (coordinato
 			unseated = append(unseated, i)
 		}
 	}
+	stocks := len(batch.Stocks)
+	var places []int
+	batch.Stocks, places = s.imposeStocks(rules, batch.Stocks, nowMs)
 	result, err := s.kinds.Lease(ctx, batch, s.leaseWitnessed)
 	if err != nil {
 		return coordinator.Result{}, err
 	}
+	result.Stocks = withMisfits(&result, places, stocks)
 	if needsTerms {
 		s.registry.Leased()
 	}

@@ -45,7 +45,8 @@ func (l *limitSearch) run(ctx context.Context, from *rules, to *policy.Set) erro
 	}
 	for _, p := range to.Listed() {
 		old := from.byName[p.Name]
-		if old != nil && sameLimits(old.Policy, p) {
+		// Only a fixed window holds a key past its limit for long.
+		if p.HasStock() || old != nil && sameLimits(old.Policy, p) {
 			continue
 		}
 		next := account.NewRule(p)
@@ -62,7 +63,7 @@ func (l *limitSearch) run(ctx context.Context, from *rules, to *policy.Set) erro
 }
 
 func sameLimits(a, b *policy.Policy) bool {
-	return a.Limit == b.Limit && a.Window == b.Window && a.Kind() == b.Kind() && maps.Equal(a.Plans, b.Plans) && maps.Equal(a.Overrides, b.Overrides)
+	return a.Algorithm == b.Algorithm && a.Limit == b.Limit && a.Window == b.Window && a.Kind() == b.Kind() && maps.Equal(a.Plans, b.Plans) && maps.Equal(a.Overrides, b.Overrides)
 }
 
 // windowsOf lists the policy's present window, and those of the keys on cycles of their own.

@@ -24,7 +24,7 @@ func (s *Server) LeaseThroughRecalls(ctx context.Context, batch coordinator.Batc
 	if err != nil {
 		return result, err
 	}
-	batch.Seats = nil
+	batch.Seats, batch.Stocks = nil, nil
 	for deadline := time.Now().Add(recallPatience); ; {
 		var short []int
 		batch.Requests = nil

@@ -39,6 +39,9 @@ func restartWarning(r policydiff.Restart, nowMs int64) string {
 	case r.From.Name != r.To.Name:
 		return fmt.Sprintf("the policy %q was added as %q was removed; if that is a rename, what was spent under the old name no longer counts",
 			r.To.Name, r.From.Name)
+	case r.From.Algorithm != r.To.Algorithm:
+		return fmt.Sprintf("the algorithm of the policy %q changed from %s to %s at %s, so what was spent before then no longer counts",
+			r.To.Name, r.From.Algorithm, r.To.Algorithm, at)
 	case r.From.Window.String() != r.To.Window.String():
 		return fmt.Sprintf("the window of the policy %q changed from %s to %s at %s, so what was spent under %[2]s no longer counts",
 			r.To.Name, r.From.WindowName(), r.To.WindowName(), at)
@@ -58,7 +61,7 @@ func describeRestarts(restarts []restart, nowMs int64) []string {
 		}
 	}
 	if more := len(warnings) - mostNamed; more > 0 {
-		return append(warnings[:mostNamed], fmt.Sprintf("%d more policies changed their windows or names", more))
+		return append(warnings[:mostNamed], fmt.Sprintf("%d more policies changed their windows, algorithms or names", more))
 	}
 	return warnings
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/tranche/tranche/internal/engine/kindguard"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/protocol/seat"
+	"github.com/tranche/tranche/internal/protocol/stock"
 	"github.com/tranche/tranche/internal/safetext"
 )
 
@@ -38,20 +39,28 @@ type rule struct {
 	limits *policy.Limits
 	keys   *account.Rule
 	past   pastHorizon
+	// stock counts only if the policy has one.
+	stock stock.Rule
 	// setAside is 0 for a policy with no allowances. digest is what a seat's holder must show.
 	setAside int64
 	digest   uint64
 }
 
 func newRule(p *policy.Policy, past pastHorizon) *rule {
-	r := &rule{Policy: p, limits: p.Limits(), keys: account.NewRule(p), past: past}
+	r := &rule{Policy: p, limits: p.Limits(), keys: account.NewRule(p), past: past, stock: p.StockRule()}
 	if p.HasAllowances() {
 		r.setAside, r.digest = seat.SetAside(p.Window, p.Limit), seat.Digest(p.Limit, p.Overrides, p.Plans)
+		if p.HasStock() {
+			r.setAside, r.digest = r.stock.SetAside(), r.stock.Digest(r.digest)
+		}
 	}
 	return r
 }
 
 func horizonMs(p *policy.Policy) int64 {
+	if rule := p.StockRule(); p.HasStock() {
+		return rule.LeaseMs()
+	}
 	return coordinator.BaseHorizonMs + time.Duration(p.RideThrough).Milliseconds()
 }
 
@@ -62,6 +71,14 @@ func (r *rule) terms(nowMs int64) coordinator.Terms {
 		terms.PastHorizonMs = r.past.Ms
 	}
 	return terms
+}
+
+// longestFence is about how long a loss of state keeps a key from its whole limit.
+func (r *rule) longestFence() time.Duration {
+	if r.HasStock() {
+		return time.Duration(r.stock.LeaseMs())*time.Millisecond + r.stock.Refill() - coordinator.BaseHorizonMs*time.Millisecond
+	}
+	return r.Window.Length()
 }
 
 func (r *rules) has(policy string) bool { return r.byName[policy] != nil }
@@ -142,7 +159,7 @@ const mostNamed = 5
 // warnings are the settings, of the store and of the policies, that an operator may regret.
 func (s *Server) warnings(status *coordinator.Status) []string {
 	rules := s.rules.Load()
-	warnings := slices.Concat(status.Warnings, rules.set.Warnings, describeRestarts(rules.restarts, time.Now().UnixMilli()))
+	warnings := slices.Concat(status.Warnings, rules.set.Warnings, rules.levelWarnings(status.Level), describeRestarts(rules.restarts, time.Now().UnixMilli()))
 	if trouble := s.registry.Trouble(); trouble != nil && status.NowMs != 0 {
 		warnings = append(warnings, "changes to keys are not being followed: "+trouble.Error())
 	}
@@ -154,7 +171,7 @@ func (s *Server) warnings(status *coordinator.Status) []string {
 		if s.changedKind(rule, status.NowMs) {
 			warnings = append(warnings, fmt.Sprintf("the policy %q grants nothing: %s", rule.Name, kindguard.Cure))
 		}
-		if forgetful && rule.OnStateLoss == policy.Deny && rule.Window.Length() > time.Hour {
+		if forgetful && rule.OnStateLoss == policy.Deny && rule.longestFence() > time.Hour {
 			exposed = append(exposed, rule.Name)
 		}
 	}

@@ -22,7 +22,7 @@ func (s coordinatorService) Lease(ctx context.Context, request *tranchev1.LeaseR
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	batch := wire.DecodeBatch(request)
-	if err := s.receiveAgent(ctx, len(batch.Requests)+len(batch.Seats) > 0); err != nil {
+	if err := s.receiveAgent(ctx, len(batch.Requests)+len(batch.Seats)+len(batch.Stocks) > 0); err != nil {
 		return nil, wire.EncodeError(err)
 	}
 	lease := s.Server.Lease

@@ -41,7 +41,7 @@ type witnessState struct {
 	Version coordinator.Level `json:"version"`
 	// Epochs has the latest of each partition.
 	Epochs []coordinator.Epoch `json:"epochs"`
-	// Horizons has the policies in force whose horizon is above the base.
+	// Horizons has the policies in force whose horizon, or length of lease, can differ from the base.
 	Horizons map[string]horizon `json:"horizons,omitempty"`
 	// Past has the horizons that were shortened or removed, while grants under them matter.
 	Past map[string]pastHorizon `json:"pastHorizons,omitempty"`
@@ -50,6 +50,17 @@ type witnessState struct {
 type horizon struct {
 	Ms     int64              `json:"ms"`
 	Window coordinator.Period `json:"window"`
+	// RecoveryMs is the longest that a bucket or a sliding window counts a spent credit.
+	RecoveryMs int64 `json:"recoveryMs,omitempty"`
+}
+
+func horizonOf(p *policy.Policy) horizon {
+	h := horizon{Ms: horizonMs(p), Window: p.Window}
+	if rule := p.StockRule(); p.HasStock() {
+		// A key whose burst is rounded up to 1 may take a whole window.
+		h.RecoveryMs = max(rule.Refill(), rule.Window).Milliseconds()
+	}
+	return h
 }
 
 type pastHorizon struct {
@@ -148,8 +159,8 @@ func (w *witness) useHorizons(set *policy.Set, nowMs int64) (map[string]pastHori
 	next := *last
 	next.Horizons, next.Past = map[string]horizon{}, map[string]pastHorizon{}
 	for i := range set.Policies {
-		if p := &set.Policies[i]; p.RideThrough > 0 {
-			next.Horizons[p.Name] = horizon{Ms: horizonMs(p), Window: p.Window}
+		if p := &set.Policies[i]; p.RideThrough > 0 || p.Algorithm == policy.Concurrency {
+			next.Horizons[p.Name] = horizonOf(p)
 		}
 	}
 	for name, past := range last.Past {
@@ -158,9 +169,11 @@ func (w *witness) useHorizons(set *policy.Set, nowMs int64) (map[string]pastHori
 		}
 	}
 	for name, old := range last.Horizons {
-		if now := next.Horizons[name]; now.Ms < old.Ms || now.Window != old.Window {
-			// A fence must cover the old horizon until the furthest window leased under it has ended.
-			untilMs := latestEndMs(old.Window, nowMs+old.Ms+horizonMarginMs) + horizonMarginMs
+		if now := next.Horizons[name]; now.Ms < old.Ms || now.Window != old.Window || now.RecoveryMs < old.RecoveryMs {
+			// A fence must cover the old horizon until the furthest window leased under it has ended,
+			// or the credit of the last lease has come back.
+			lastMs := nowMs + old.Ms + horizonMarginMs
+			untilMs := max(latestEndMs(old.Window, lastMs), lastMs+old.RecoveryMs) + horizonMarginMs
 			past := next.Past[name]
 			next.Past[name] = pastHorizon{Ms: max(past.Ms, old.Ms), UntilMs: max(past.UntilMs, untilMs)}
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/federate"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/protocol/keyterms"
@@ -34,6 +35,11 @@ func Config(p *policy.Policy) federate.Config {
 		Shadow: p.Shadow, RideThrough: time.Duration(p.RideThrough),
 		OnOutage: outages[p.OnOutage], RegionalLimit: p.RegionalLimit,
 		ResumeOnLoss: p.OnStateLoss == policy.Resume, MaxKeys: p.MaxKeys,
+	}
+	rule := p.StockRule()
+	config.Algorithm, config.Burst, config.TTL = federate.Algorithm(rule.Algorithm), p.Burst, rule.TTL
+	if p.Algorithm == policy.Concurrency {
+		config.Period = coordinator.Period{}
 	}
 	keyterms.ControlOf(&config).Plans = p.Plans
 	if p.AllowanceOff || p.Kind() == policy.KindLimitInKey {

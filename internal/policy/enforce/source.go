@@ -44,6 +44,9 @@ func (s *source) Terms(key string) (keyterms.Terms, bool) {
 }
 
 func (s *source) Cycles() (periods []coordinator.Period) {
+	if s.policy.HasStock() {
+		return nil
+	}
 	seen := map[coordinator.Period]bool{}
 	for _, cycle := range s.keys.table.Load().Cycles() {
 		if period := cycle.Period(s.policy.Window); !seen[period] {

@@ -111,7 +111,7 @@ func byName(set *policy.Set) map[string]*policy.Policy {
 	return policies
 }
 
-func budget(p *policy.Policy) string { return fmt.Sprintf("%d per %s", p.Limit, p.WindowName()) }
+func budget(p *policy.Policy) string { return p.Describe(p.Limit) }
 
 func compare(from, to *policy.Policy) (details []string) {
 	before, after := settingsOf(from), settingsOf(to)
@@ -140,9 +140,19 @@ func settingsOf(p *policy.Policy) []setting {
 	if p.AllowanceOff {
 		allowance = "off"
 	}
+	window, burst, ttl := p.Window.String(), absent, absent
+	if p.Burst != 0 {
+		burst = number(p.Burst)
+	}
+	if p.TTL != 0 {
+		window, ttl = absent, p.TTL.Short()
+	}
 	return []setting{
+		{"algorithm", p.Algorithm.String()},
 		{"limit", number(p.Limit)},
-		{"window", p.Window.String()},
+		{"window", window},
+		{"burst", burst},
+		{"ttl", ttl},
 		{"time_zone", p.ZoneName()},
 		{"history", strconv.Itoa(p.KeptWindows())},
 		{"mode", string(p.Mode)},

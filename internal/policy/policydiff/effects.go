@@ -17,23 +17,51 @@ type Restart struct {
 	UntilMs int64
 }
 
+// shape is what, with its name, identifies a policy's budget.
+type shape struct {
+	window coordinator.Period
+	stock  coordinator.StockID
+}
+
+func shapeOf(p *policy.Policy) shape {
+	if rule := p.StockRule(); p.HasStock() {
+		return shape{stock: rule.ID("")}
+	}
+	return shape{window: p.Window}
+}
+
+func sameBudget(a, b *policy.Policy, nowMs int64) bool {
+	if a.HasStock() || b.HasStock() {
+		return shapeOf(a) == shapeOf(b)
+	}
+	return a.Window.At(nowMs) == b.Window.At(nowMs)
+}
+
+// countsUntilMs is when the policy would stop counting what is spent at a moment.
+func countsUntilMs(p *policy.Policy, nowMs int64) int64 {
+	if rule := p.StockRule(); p.HasStock() {
+		return nowMs + max(rule.Refill(), rule.TTL).Milliseconds()
+	}
+	return p.Window.At(nowMs).EndMs
+}
+
 // Restarts lists the budgets that start afresh if the policies change at a moment.
 func Restarts(from, to *policy.Set, nowMs int64) (restarts []Restart) {
 	before, after := byName(from), byName(to)
-	// A rename cannot be told from a removal and an addition, so an equal window stands for one.
-	removed := map[coordinator.Period][]*policy.Policy{}
+	// A rename cannot be told from a removal and an addition, so an equal shape stands for one.
+	removed := map[shape][]*policy.Policy{}
 	for _, old := range from.Listed() {
 		if after[old.Name] == nil {
-			removed[old.Window] = append(removed[old.Window], old)
+			removed[shapeOf(old)] = append(removed[shapeOf(old)], old)
 		}
 	}
 	for _, p := range to.Listed() {
-		switch old, window, gone := before[p.Name], p.Window.At(nowMs), removed[p.Window]; {
-		case old != nil && old.Window.At(nowMs) != window:
-			restarts = append(restarts, Restart{old, p, min(window.EndMs, old.Window.At(nowMs).EndMs)})
+		switch old, gone := before[p.Name], removed[shapeOf(p)]; {
+		case old != nil && !sameBudget(old, p, nowMs):
+			restarts = append(restarts, Restart{old, p, min(countsUntilMs(p, nowMs), countsUntilMs(old, nowMs))})
 		case old == nil && len(gone) > 0:
-			removed[p.Window] = gone[1:]
-			restarts = append(restarts, Restart{gone[0], p, window.EndMs})
+			removed[shapeOf(p)] = gone[1:]
+			restarts = append(restarts, Restart{gone[0], p, countsUntilMs(p, nowMs)})
 		}
 	}
 	return restarts
@@ -44,6 +72,8 @@ func (r Restart) Cause() string {
 	switch {
 	case r.From.Name != r.To.Name:
 		return fmt.Sprintf("if it is %q renamed, what was spent under that name does not count", r.From.Name)
+	case r.From.Algorithm != r.To.Algorithm:
+		return fmt.Sprintf("its algorithm changes from %s to %s", r.From.Algorithm, r.To.Algorithm)
 	case r.From.Window.String() != r.To.Window.String():
 		return fmt.Sprintf("its window changes from %s to %s", r.From.WindowName(), r.To.WindowName())
 	case r.From.TimeZone == r.To.TimeZone:
@@ -56,7 +86,7 @@ func (r Restart) Cause() string {
 func ChangedKinds(from, to *policy.Set, nowMs int64) (policies []*policy.Policy) {
 	before := byName(from)
 	for _, p := range to.Listed() {
-		if old := before[p.Name]; old != nil && old.Kind() != p.Kind() && old.Window.At(nowMs) == p.Window.At(nowMs) {
+		if old := before[p.Name]; old != nil && old.Kind() != p.Kind() && sameBudget(old, p, nowMs) {
 			policies = append(policies, p)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/policy/yamlfile"
+	"github.com/tranche/tranche/internal/protocol/stock"
 	"github.com/tranche/tranche/internal/safetext"
 )
 
@@ -48,7 +49,15 @@ func parseWindow(v yamlfile.Value) coordinator.Period {
 	return window
 }
 
-func parseRideThrough(v yamlfile.Value) policy.Duration {
+func parseTTL(v yamlfile.Value) policy.Duration {
+	ttl := parseDuration(v, "ttl", "30s, 5m or 1h")
+	if v.Present() && (time.Duration(ttl) < stock.MinTTL || time.Duration(ttl) > stock.MaxTTL) {
+		v.Failf("ttl must be from 1s to 24h, not %s", safetext.Quote(durationText(v)))
+	}
+	return ttl
+}
+
+func parseDuration(v yamlfile.Value, key, examples string) policy.Duration {
 	if !v.Present() {
 		return 0
 	}
@@ -58,7 +67,7 @@ func parseRideThrough(v yamlfile.Value) policy.Duration {
 		length, err = period.Length(), nil
 	}
 	if err != nil || length < 0 || length%time.Millisecond != 0 || strings.HasSuffix(text, "M") {
-		v.Failf("ride_through must be a duration with a unit, like 500ms, 30s or 5m, not %s", safetext.Quote(text))
+		v.Failf("%s must be a duration with a unit, like %s, not %s", key, examples, safetext.Quote(text))
 	}
 	return policy.Duration(length)
 }

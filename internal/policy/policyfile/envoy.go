@@ -11,6 +11,8 @@ import (
 	"github.com/tranche/tranche/internal/safetext"
 )
 
+const neverEnds = "Envoy never says that a request has ended, so nothing would release its permit"
+
 // parseEnvoySection adds the routes to the set, and returns the defaults by domain.
 func parseEnvoySection(s *policy.Set, section yamlfile.Value, policyLines map[string]int) map[string]policy.Settings {
 	imported := map[string]rules.Domain{}
@@ -28,6 +30,9 @@ func parseEnvoySection(s *policy.Set, section yamlfile.Value, policyLines map[st
 		}
 		settings := fields.Get("defaults").Fields(settingKeys...)
 		defaults[name] = parseSettings(settings)
+		if defaults[name].Algorithm == policy.Concurrency {
+			settings.Get("algorithm").Failf("algorithm concurrency does not work behind Envoy: %s", neverEnds)
+		}
 		refuse(settings, defaults[name].Validate())
 		domain, isImported := imported[name]
 		if !isImported && !fields.Get("defaults").Empty() {
@@ -68,6 +73,8 @@ func parseRoutes(s *policy.Set, list yamlfile.Value, domain string, policyLines 
 				fields.Get("policies").Failf("the route names the policy %s, which this file does not have", safetext.Quote(name))
 			} else if slices.Contains(route.Policies[:i], name) {
 				fields.Get("policies").Failf("the route names the policy %s twice", safetext.Quote(name))
+			} else if p, _ := s.Find(name); p.Algorithm == policy.Concurrency {
+				fields.Get("policies").Failf("the route names the policy %s, whose algorithm is concurrency: %s", safetext.Quote(name), neverEnds)
 			}
 		}
 		s.EnvoyRoutes = append(s.EnvoyRoutes, route)

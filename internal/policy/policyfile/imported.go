@@ -31,7 +31,7 @@ func addEnvoyPolicies(s *policy.Set, defaults map[string]policy.Settings) {
 
 	windows := map[string]bool{}
 	for _, p := range s.Policies {
-		if window := p.WindowName(); (p.Imported() || routed[p.Name]) && !windows[window] {
+		if window := p.WindowName(); (p.Imported() || routed[p.Name]) && !p.HasStock() && !windows[window] {
 			windows[window] = true
 			s.Policies = append(s.Policies,
 				sharedCount(rules.OverPolicy(window), 1, &p), sharedCount(rules.DebtPolicy(window), policy.MaxLimit, &p))

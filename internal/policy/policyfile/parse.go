@@ -6,12 +6,16 @@
 package policyfile
 
 import (
+	"cmp"
 	"errors"
 	"strings"
+	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/calendar"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/policy/yamlfile"
+	"github.com/tranche/tranche/internal/protocol/stock"
 	"github.com/tranche/tranche/internal/safetext"
 )
 
@@ -58,7 +62,7 @@ func parseFile(s *policy.Set, file yamlfile.File) (map[string]policy.Settings, e
 }
 
 var policyKeys = append([]string{
-	"name", "limit", "window", "time_zone", "plans", "overrides", "history", "fair", "reservation",
+	"name", "limit", "window", "burst", "ttl", "time_zone", "plans", "overrides", "history", "fair", "reservation",
 }, settingKeys...)
 
 func parsePolicy(v yamlfile.Value) policy.Policy {
@@ -66,19 +70,37 @@ func parsePolicy(v yamlfile.Value) policy.Policy {
 	p := policy.Policy{
 		Name:        fields.Require("name").Text(),
 		Limit:       fields.Require("limit").Int(0, policy.MaxLimit),
-		Window:      parseWindow(fields.Require("window")),
+		Burst:       fields.Get("burst").Int(1, policy.MaxLimit),
+		TTL:         parseTTL(fields.Get("ttl")),
 		Overrides:   parseTable(fields.Get("overrides"), "the override", 0, policy.MaxLimit),
 		Plans:       parsePlans(fields.Get("plans"), "the limit", 0, policy.MaxLimit),
 		Settings:    parseSettings(fields),
 		Fair:        parseFair(fields.Get("fair")),
 		Reservation: parseReservation(fields.Get("reservation")),
 	}
+	parseTiming(&p, fields)
 	parseZone(&p, fields.Get("time_zone"))
 	parseHistory(&p, fields.Get("history"))
 	if !v.Failed() {
 		refuse(fields, p.Validate())
 	}
 	return p
+}
+
+// parseTiming reads the window, and fills in the defaults that depend on the algorithm.
+func parseTiming(p *policy.Policy, fields yamlfile.Fields) {
+	if p.Algorithm == policy.Bucket {
+		p.Burst = cmp.Or(p.Burst, p.Limit)
+	}
+	if p.Algorithm != policy.Concurrency {
+		p.Window = parseWindow(fields.Require("window"))
+		return
+	}
+	if window := fields.Get("window"); window.Present() {
+		window.Failf("window does not work with algorithm concurrency: a permit lasts until it is released, or for ttl")
+	}
+	p.TTL = cmp.Or(p.TTL, policy.Duration(stock.DefaultTTL))
+	p.Window = coordinator.Every(time.Duration(p.TTL))
 }
 
 // parseZone leaves UTC unset, so that spelling out the default keeps the digest.

@@ -169,7 +169,7 @@ func TestRefusalsNameLineAndCause(t *testing.T) {
 		{"policies: " + strings.Repeat("[", 100_000), 1, "depth"},
 		{onePolicy("limt: 5"), 5, `unknown key "limt"`},
 		{onePolicy(`"\e[2J": 5`), 5, `unknown key "\x1b[2J"`},
-		{onePolicy("burst: 5"), 5, `unknown key "burst"`},
+		{onePolicy("depth: 5"), 5, `unknown key "depth"`},
 		{onePolicy("limit: 5"), 5, `"limit" is repeated: it is also on line 3`},
 		{onePolicy() + "  - {name: a, limit: 1, window: 1s}", 6, `name "a" is repeated`},
 		{`policies: [{name: "envoy:a", limit: 1, window: 1s}]`, 1, "kept for imported"},

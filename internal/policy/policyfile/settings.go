@@ -8,23 +8,32 @@ import (
 )
 
 var settingKeys = []string{
-	"mode", "allowance", "batch", "sizer", "shadow", "ride_through", "on_outage", "regional_limit", "on_state_loss", "max_keys",
+	"algorithm", "mode", "allowance", "batch", "sizer", "shadow", "ride_through", "on_outage", "regional_limit", "on_state_loss", "max_keys",
 }
 
 func parseSettings(fields yamlfile.Fields) policy.Settings {
 	const mostKeys = 1_000_000_000
 	return policy.Settings{
+		Algorithm:     parseAlgorithm(fields.Get("algorithm")),
 		Mode:          yamlfile.Enum(fields.Get("mode"), policy.Leased, policy.CachedDeny, policy.Strict),
 		AllowanceOff:  yamlfile.Enum(fields.Get("allowance"), "auto", "off") == "off",
 		Batch:         parseBatch(fields.Get("batch")),
 		Sizer:         parseSizer(fields.Get("sizer")),
 		Shadow:        fields.Get("shadow").Bool(),
-		RideThrough:   parseRideThrough(fields.Get("ride_through")),
+		RideThrough:   parseDuration(fields.Get("ride_through"), "ride_through", "500ms, 30s or 5m"),
 		OnOutage:      yamlfile.Enum(fields.Get("on_outage"), policy.FailClosed, policy.RegionalOnly, policy.FailOpen),
 		RegionalLimit: fields.Get("regional_limit").Int(1, policy.MaxLimit),
 		OnStateLoss:   yamlfile.Enum(fields.Get("on_state_loss"), policy.Deny, policy.Resume),
 		MaxKeys:       positiveOr(fields.Get("max_keys"), mostKeys, policy.DefaultMaxKeys),
 	}
+}
+
+func parseAlgorithm(v yamlfile.Value) policy.Algorithm {
+	const fixed policy.Algorithm = "fixed"
+	if algorithm := yamlfile.Enum(v, fixed, policy.Bucket, policy.Sliding, policy.Concurrency); algorithm != fixed {
+		return algorithm
+	}
+	return policy.Fixed
 }
 
 func parseBatch(v yamlfile.Value) policy.Batch {
