@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -36,8 +37,8 @@ func WithPriority(ctx context.Context, priority overload.Priority) context.Conte
 	return context.WithValue(ctx, priorityKey{}, priority)
 }
 
-// agent decides by calling a regionagent. It never repeats a call: one that was
-// not answered may still have been charged.
+// agent decides by calling a regionagent. It never repeats a call that spends: one that
+// was not answered may still have been charged.
 type agent struct {
 	url      string
 	http     *http.Client
@@ -45,6 +46,7 @@ type agent struct {
 	timeout  time.Duration
 	throttle *overload.Throttle
 	outages  *outageLog
+	closed   atomic.Bool
 }
 
 func newAgent(config Config) (*agent, error) {
@@ -71,6 +73,7 @@ func newAgent(config Config) (*agent, error) {
 }
 
 func (a *agent) close() error {
+	a.closed.Store(true)
 	a.http.CloseIdleConnections()
 	return nil
 }
@@ -137,13 +140,17 @@ func (a *agent) failed(err error, priority overload.Priority, notFound error) er
 
 // verdictOf returns nil unless the agent considered the call and refused it.
 func verdictOf(err, notFound error) error {
-	if strings.Contains(err.Error(), federate.ErrTooManyReservations.Error()) && connect.CodeOf(err) == connect.CodeResourceExhausted {
+	says := func(known error) bool { return strings.Contains(err.Error(), known.Error()) }
+	switch code := connect.CodeOf(err); {
+	case code == connect.CodeResourceExhausted && says(federate.ErrTooManyReservations):
 		return federate.ErrTooManyReservations
-	}
-	switch connect.CodeOf(err) {
-	case connect.CodeInvalidArgument:
+	case code == connect.CodeResourceExhausted && says(federate.ErrTooManyPermits):
+		return federate.ErrTooManyPermits
+	case code == connect.CodeInvalidArgument && says(federate.ErrNeedsPermit):
+		return errors.Join(federate.ErrInvalid, federate.ErrNeedsPermit)
+	case code == connect.CodeInvalidArgument:
 		return federate.ErrInvalid
-	case connect.CodeNotFound:
+	case code == connect.CodeNotFound:
 		return notFound
 	}
 	return nil

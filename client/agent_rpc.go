@@ -45,7 +45,9 @@ func (a *agent) reserve(ctx context.Context, policy string, estimate Estimate) (
 	if err != nil {
 		return federate.Reservation{}, err
 	}
-	return federate.Reservation{ID: response.Reservation, Cost: response.Cost, Decision: decodeDecision(response.Decision)}, nil
+	return federate.Reservation{
+		ID: response.Reservation, Cost: response.Cost, Decision: decodeDecision(response.Decision), Permit: decodePermit(response.Permit, response),
+	}, nil
 }
 
 // settle is never shed: the work has been done, and the refund would be lost.

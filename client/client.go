@@ -25,6 +25,7 @@ import (
 	"unicode/utf8"
 
 	"connectrpc.com/connect"
+	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/federate"
@@ -44,8 +45,8 @@ var (
 // Config configures a [Client]. Set either Agent or Coordinators.
 type Config struct {
 	// Agent is the URL of the regionagent to call, such as "http://127.0.0.1:7411".
-	// Reservations live in the agent that made them, so to use those, name one
-	// agent and not a load balancer.
+	// Reservations and permits live in the agent that made them, so to use those,
+	// name one agent and not a load balancer.
 	Agent string
 	// Throttle tunes how calls are shed while the agent is overloaded. Unset
 	// fields mean K = 2, a window of 2 s and 20 probes. Only for Agent.
@@ -85,6 +86,8 @@ type decider interface {
 	settle(ctx context.Context, reservation string, cost int64) (federate.Settlement, error)
 	debit(ctx context.Context, check Check) (int64, federate.Decision, error)
 	debitReservation(ctx context.Context, reservation string, cost int64) (int64, federate.Decision, error)
+	acquire(ctx context.Context, checks []Check) (federate.Admission, error)
+	issuer
 	close() error
 }
 
@@ -93,6 +96,8 @@ type Client struct {
 	decider decider
 	closed  atomic.Bool
 	close   func() error
+	// reserved has the permits of open reservations, by the reservation's id.
+	reserved *xsync.Map[string, *Permit]
 }
 
 // New checks the configuration and returns at once, so the daemons need not be up yet.
@@ -114,11 +119,11 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("client: %w", err)
 	}
-	return &Client{decider: decider, close: sync.OnceValue(decider.close)}, nil
+	return &Client{decider: decider, close: sync.OnceValue(decider.close), reserved: xsync.NewMap[string, *Permit]()}, nil
 }
 
 // Close gives back any leased credit and closes connections. Later calls return
-// [federate.ErrClosed].
+// [federate.ErrClosed]. Open permits are renewed no more, and are lost as they expire.
 func (c *Client) Close() error {
 	c.closed.Store(true)
 	return c.close()

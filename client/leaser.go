@@ -155,6 +155,20 @@ func (l *leaser) checkBatch(ctx context.Context, checks []Check) ([]federate.Dec
 	return federate.CheckBatch(ctx, resolved)
 }
 
+func (l *leaser) acquire(ctx context.Context, checks []Check) (federate.Admission, error) {
+	resolved, err := l.resolve(ctx, checks)
+	if err != nil {
+		return federate.Admission{}, err
+	}
+	return federate.Acquire(ctx, resolved)
+}
+
+func (l *leaser) renew(_ context.Context, permit string) (federate.Permit, error) {
+	return l.group.Renew(permit)
+}
+
+func (l *leaser) release(_ context.Context, permit string) error { return l.group.Release(permit) }
+
 func (l *leaser) reserve(ctx context.Context, policy string, estimate Estimate) (federate.Reservation, error) {
 	limiter, err := l.limiter(ctx, policy)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/tranche/tranche/federate"
 )
@@ -66,7 +67,8 @@ type Estimate struct {
 	// PredictedCost is the caller's own guess, or 0. The learned estimate follows
 	// such guesses as far as they have proved right.
 	PredictedCost int64
-	// With is charged along with the reservation, all or nothing.
+	// With is charged along with the reservation, all or nothing. A concurrency
+	// policy holds a permit until Settle; see [Limiter.ReservationPermit].
 	With []Check
 }
 
@@ -80,7 +82,11 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (federate.Rese
 	if err != nil {
 		return federate.Reservation{}, err
 	}
+	sent := time.Now()
 	reservation, err := l.client.decider.reserve(ctx, l.policy, estimate)
+	if reservation.Permit.ID != "" {
+		l.client.keepReserved(ctx, reservation, sent)
+	}
 	reservation.Decision, err = orUnavailable(reservation.Decision, err)
 	return reservation, err
 }
@@ -103,7 +109,15 @@ func (l *Limiter) Settle(ctx context.Context, id string, cost int64) (federate.S
 	if err := l.validateReservation(id, cost); err != nil {
 		return federate.Settlement{}, err
 	}
-	return l.client.decider.settle(ctx, id, cost)
+	permit, held := l.client.reserved.LoadAndDelete(id)
+	if held {
+		permit.end(errReleased)
+	}
+	settlement, err := l.client.decider.settle(ctx, id, cost)
+	if held && err != nil {
+		go permit.Release()
+	}
+	return settlement, err
 }
 
 func (l *Limiter) validateReservation(id string, cost int64) error {

@@ -28,6 +28,11 @@ func CheckBatch(ctx context.Context, checks []Check) ([]Decision, error) {
 	if err := validateChecks(checks); err != nil {
 		return nil, err
 	}
+	for _, c := range checks {
+		if err := c.Limiter.state.Load().refusePermit(c.Cost); err != nil {
+			return nil, err
+		}
+	}
 	decisions := make([]Decision, len(checks))
 	// The warm path serves only the checks before the first cold one, which a later
 	// check must not overtake.
@@ -47,7 +52,10 @@ func CheckBatch(ctx context.Context, checks []Check) ([]Decision, error) {
 	defer beginTransaction(checks).end()
 	admitted := make([]meter.Taken, warm)
 	for i, c := range checks[:warm] {
-		admitted[i] = c.Limiter.state.Load().meter.Receipt(c.Key, c.Cost, decisions[i].ResetAtMs)
+		// If the policy has just become a concurrency limit, an undo would free someone's permit.
+		if state := c.Limiter.state.Load(); state.Algorithm != Concurrency {
+			admitted[i] = state.meter.Receipt(c.Key, c.Cost, decisions[i].ResetAtMs)
+		}
 	}
 	charges, err := takeAll(ctx, checks[warm:], false)
 	if err != nil {
@@ -69,25 +77,28 @@ func CheckBatch(ctx context.Context, checks []Check) ([]Decision, error) {
 // check fitted, so a denied call may have some that are allowed. A key that
 // appears twice pays twice.
 func CheckAll(ctx context.Context, checks []Check) (allowed bool, decisions []Decision, err error) {
-	allowed, charges, err := checkAll(ctx, checks)
-	if err != nil {
-		return false, nil, err
-	}
-	decisions = make([]Decision, len(charges))
-	for i := range charges {
-		decisions[i] = charges[i].decision
-	}
-	return allowed, decisions, nil
-}
-
-func checkAll(ctx context.Context, checks []Check) (allowed bool, charges []charge, err error) {
 	if err := validateChecks(checks); err != nil {
 		return false, nil, err
 	}
 	defer beginTransaction(checks).end()
-	if charges, err = takeAll(ctx, checks, false); err != nil {
+	charges, err := takeAll(ctx, checks, false)
+	if err != nil {
 		return false, nil, err
 	}
+	allowed = decideAll(ctx, charges)
+	return allowed, decisionsOf(charges), nil
+}
+
+func decisionsOf(charges []charge) []Decision {
+	decisions := make([]Decision, len(charges))
+	for i := range charges {
+		decisions[i] = charges[i].decision
+	}
+	return decisions
+}
+
+// decideAll decides and records charges that stand or fall together.
+func decideAll(ctx context.Context, charges []charge) (allowed bool) {
 	// Not every escrow can undo an overdraft, so none is taken before all are seen to fit.
 	allowed = true
 	for i := 0; i < len(charges) && len(charges) > 1; i++ {
@@ -105,7 +116,7 @@ func checkAll(ctx context.Context, checks []Check) (allowed bool, charges []char
 		}
 		c.record()
 	}
-	return allowed, charges, nil
+	return allowed
 }
 
 // transaction is the groups that must not stop before a call has had its chance to undo.
@@ -142,24 +153,43 @@ func validateChecks(checks []Check) error {
 	return nil
 }
 
-// takeAll gets the meters' answers to valid checks. After an error nothing is spent.
+// takeAll gets the meters' answers to valid checks, none of which may need a permit.
+// After an error nothing is spent.
 func takeAll(ctx context.Context, checks []Check, partial bool) ([]charge, error) {
+	charges := newCharges(checks)
+	for i := range charges {
+		if err := charges[i].state.refusePermit(charges[i].Cost); err != nil {
+			return nil, err
+		}
+	}
+	return charges, takeCharges(ctx, charges, partial)
+}
+
+// newCharges ties each check to its policy as it is now, for the rest of the call.
+func newCharges(checks []Check) []charge {
 	charges := make([]charge, len(checks))
 	for i := range charges {
 		charges[i].Check, charges[i].state = checks[i], checks[i].Limiter.state.Load()
 	}
+	return charges
+}
+
+func takeCharges(ctx context.Context, charges []charge, partial bool) error {
 	waited, err := takeRound(ctx, charges, check.Ask{Partial: partial}, 0)
 	for err == nil && slices.ContainsFunc(charges, func(c charge) bool { return c.taken.Reason == check.NoAllowance }) {
 		undoOvertakers(ctx, charges)
 		waited, err = takeRound(ctx, charges, check.Ask{Partial: partial, Leased: true}, waited)
 	}
 	if err != nil {
-		for i := range charges {
-			charges[i].withdraw(ctx)
-		}
-		return nil, err
+		withdrawAll(ctx, charges)
 	}
-	return charges, nil
+	return err
+}
+
+func withdrawAll(ctx context.Context, charges []charge) {
+	for i := range charges {
+		charges[i].withdraw(ctx)
+	}
 }
 
 // undoOvertakers puts back in line the checks that follow, on the same key, one that an

@@ -66,7 +66,7 @@ func (g *Group) chargeDebts(ctx context.Context) {
 		var debtors []*reservation
 		for _, r := range batch {
 			// Only this goroutine changes a queued debt, so it may read one unlocked.
-			if l := g.Limiter(r.Limiter.name); l != nil {
+			if l := g.Limiter(r.Limiter.name); l != nil && l.state.Load().Algorithm != Concurrency {
 				checks, debtors = append(checks, Check{l, r.Key, r.owed}), append(debtors, r)
 				continue
 			}

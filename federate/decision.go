@@ -15,19 +15,28 @@ var (
 	ErrUnknownReservation = errors.New("unknown reservation")
 	// ErrTooManyReservations marks a policy with too many reservations open.
 	ErrTooManyReservations = errors.New("too many open reservations")
+	// ErrNeedsPermit comes with [ErrInvalid], from a call that cannot charge a [Concurrency] policy.
+	ErrNeedsPermit = errors.New("a concurrency limit needs a permit from Acquire")
+	// ErrUnknownPermit marks a permit that has expired, was released, or is another process's.
+	ErrUnknownPermit = errors.New("unknown permit")
+	// ErrTooManyPermits marks a policy with too many permits open in this process.
+	ErrTooManyPermits = errors.New("too many open permits")
 )
 
 // Decision answers a check.
 type Decision struct {
 	Allowed bool
 	Reason  Reason
-	// Limit is the key's limit, or under a fair policy the tenant's present cap.
+	// Limit is the key's limit. For a [Bucket] it is the burst, and under a fair policy
+	// the tenant's present cap.
 	Limit int64
 	// Remaining is what is left of Limit everywhere. In [Leased] mode it is an estimate.
 	Remaining int64
-	// ResetAtMs is when the window ends, in Unix milliseconds on the coordinator's clock.
+	// ResetAtMs is when a fixed window ends, or all of a bucket or sliding window is back, in
+	// Unix milliseconds on the coordinator's clock. Under [Concurrency] it is only a hint.
 	ResetAtMs int64
-	// RetryAfter is zero when the call was allowed, or can never be.
+	// RetryAfter is zero when the call was allowed, or can never be. For a bucket or
+	// sliding window it is the time until this cost fits.
 	RetryAfter time.Duration
 }
 
@@ -37,11 +46,11 @@ type Reason uint8
 const (
 	// ReasonOK is an admission within the limit.
 	ReasonOK Reason = iota
-	// ReasonOverLimit means that too little is left in this window.
+	// ReasonOverLimit means that too little of the limit is left.
 	ReasonOverLimit
 	// ReasonOverShare means that the rest of a fair budget belongs to other tenants.
 	ReasonOverShare
-	// ReasonCostTooLarge means that the cost is above the whole limit.
+	// ReasonCostTooLarge means that the cost is above the whole limit, or a bucket's burst.
 	ReasonCostTooLarge
 	// ReasonTooManyKeys means that the key is new and there is no room for it.
 	ReasonTooManyKeys

@@ -58,6 +58,7 @@ type Group struct {
 	timeout time.Duration
 
 	reservations reservations
+	permits      permits
 	debts        debts
 	// transactions counts the calls that may yet undo what they have taken.
 	transactions atomic.Int64

@@ -128,6 +128,9 @@ func (l *Limiter) take(ctx context.Context, key string, ask check.Ask) (charge, 
 			return charge{}, err
 		}
 		c := charge{Check: Check{l, key, ask.Cost}, state: l.state.Load()}
+		if err := c.state.refusePermit(ask.Cost); err != nil {
+			return charge{}, err
+		}
 		ask.Abandoned = ctx.Err() != nil
 		var waits *meter.WaitSet
 		if c.taken, waits = c.state.meter.Take(key, ask, nil); waits == nil {

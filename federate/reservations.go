@@ -15,14 +15,10 @@ import (
 )
 
 const (
-	// A policy may have as many open as there is room left: half of this on its own. It
-	// takes about 18 policies that leak them to leave none for the others.
-	maxOpenReservations = 200_000
 	// Settled reservations are remembered so that a retry gets the same answer.
 	maxSettledReservations = 100_000
 	reservationLifetime    = 10 * time.Minute
 	maxDebited             = 1 << 62
-	issuerLength           = 8
 )
 
 var errSettled = fmt.Errorf("%w: it is already settled", ErrUnknownReservation)
@@ -31,6 +27,8 @@ type reservation struct {
 	id        string
 	predicted int64
 	openedAt  clock.Mono
+	// permit is the id of the one that came with it, if any.
+	permit string
 	// place is in the open list until it is settled or expires; the book guards it.
 	place *list.Element
 
@@ -50,52 +48,37 @@ func (r *reservation) limiterNow() *Limiter {
 	return cmp.Or(r.Limiter.group.Limiter(r.Limiter.name), r.Limiter)
 }
 
-// reservations is a group's book of them. An id is the book's name and 128 random
-// bits, so it cannot be guessed. The zero value is empty.
+// reservations is a group's book of them. The zero value is empty.
 type reservations struct {
 	mu     sync.Mutex
-	issuer string
+	issuer issuer
 	byID   map[string]*reservation
 	// Both are oldest first.
 	open    list.List
 	settled []*reservation
-	// taken counts the open ones and the calls of Reserve under way, and byPolicy divides that.
-	taken    int64
-	byPolicy map[string]int64
+	room    room
 }
 
 func (b *reservations) claimRoom(policy string, now clock.Mono) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.expire(now)
-	if own := b.byPolicy[policy]; own >= maxOpenReservations-b.taken {
-		return fmt.Errorf("%w: the policy %q has %d, and others have %d; settle some", ErrTooManyReservations, policy, own, b.taken-own)
+	if err := b.room.claim(policy); err != nil {
+		return fmt.Errorf("%w: %w; settle some", ErrTooManyReservations, err)
 	}
-	if b.byPolicy == nil {
-		b.byPolicy = map[string]int64{}
-	}
-	b.taken++
-	b.byPolicy[policy]++
 	return nil
 }
 
 func (b *reservations) returnRoom(policy string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.free(policy)
-}
-
-func (b *reservations) free(policy string) {
-	b.taken--
-	if b.byPolicy[policy]--; b.byPolicy[policy] == 0 {
-		delete(b.byPolicy, policy)
-	}
+	b.room.free(policy)
 }
 
 func (b *reservations) count(policy string) int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.byPolicy[policy]
+	return b.room.byPolicy[policy]
 }
 
 // end takes an open reservation off the list.
@@ -103,7 +86,7 @@ func (b *reservations) end(r *reservation) {
 	b.open.Remove(r.place)
 	r.place = nil
 	r.taken.ExpectRefunds(-1)
-	b.free(r.Limiter.name)
+	b.room.free(r.Limiter.name)
 }
 
 // add files a reservation in the room that was claimed for it, and returns its id.
@@ -115,9 +98,9 @@ func (b *reservations) add(r *reservation) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.byID == nil {
-		b.issuer, b.byID = rand.Text()[:issuerLength]+"-", map[string]*reservation{}
+		b.issuer, b.byID = newIssuer(), map[string]*reservation{}
 	}
-	r.id, r.place = b.issuer+secret, b.open.PushBack(r)
+	r.id, r.place = b.issuer.id(secret), b.open.PushBack(r)
 	b.byID[r.id] = r
 	return r.id
 }
@@ -133,7 +116,7 @@ func (b *reservations) find(id string, cost int64, now clock.Mono) (*reservation
 	if r := b.byID[id]; r != nil {
 		return r, nil
 	}
-	if b.issuer == "" || !strings.HasPrefix(id, b.issuer) {
+	if !b.issuer.issued(id) {
 		return nil, fmt.Errorf("%w: this process did not issue it, and only the one that did can settle it", ErrUnknownReservation)
 	}
 	return nil, fmt.Errorf("%w: it was never issued, was settled long ago, or expired after %v", ErrUnknownReservation, reservationLifetime)

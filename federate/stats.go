@@ -7,7 +7,7 @@ import (
 	"github.com/tranche/tranche/internal/engine/meter"
 )
 
-// Stats counts what one policy has done in this process. Every count but OpenReservations only grows.
+// Stats counts what one policy has done in this process. Every count but the open ones only grows.
 type Stats struct {
 	// Decisions has an entry for every reason.
 	Decisions map[Reason]int64
@@ -28,6 +28,8 @@ type Stats struct {
 	WrittenOff int64
 	// OpenReservations are neither settled nor expired.
 	OpenReservations int64
+	// OpenPermits are neither released nor expired. Each counts once, whatever its cost.
+	OpenPermits int64
 }
 
 // GroupStats describes a group's memory and its line to the coordinator.
@@ -54,7 +56,7 @@ func (l *Limiter) Stats() Stats {
 	stats := Stats{
 		Decisions: make(map[Reason]int64, reasonCount), Admitted: c.admitted.Load() + warmCost, Waited: c.waited.Load(), Shed: c.shed.Load(),
 		Granted: moved.Granted, Returned: moved.Returned, Stranded: moved.Stranded, WrittenOff: moved.WrittenOff, Fences: moved.Fences,
-		OpenReservations: l.group.reservations.count(l.name),
+		OpenReservations: l.group.reservations.count(l.name), OpenPermits: c.permits.Load(),
 	}
 	for reason := range Reason(reasonCount) {
 		stats.Decisions[reason] = c.decisions[reason].Load()
@@ -81,6 +83,7 @@ type counts struct {
 	admitted  atomic.Int64
 	waited    atomic.Int64
 	shed      atomic.Int64
+	permits   atomic.Int64
 }
 
 func (c *counts) decided(reason Reason, spent int64) {

@@ -2,9 +2,11 @@ package federate
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/tranche/tranche/internal/protocol/check"
+	"github.com/tranche/tranche/internal/protocol/stock"
 )
 
 // Debit meters output as it is produced. It takes as much of cost as the window
@@ -28,12 +30,16 @@ func (l *Limiter) Debit(ctx context.Context, key string, cost int64) (granted in
 }
 
 // Refund makes up to cost available again, and returns how much. It is never more
-// than this process has spent on the key in the present window.
+// than this process has spent on the key, and has yet to get back.
 func (l *Limiter) Refund(key string, cost int64) (int64, error) {
 	if err := l.accepts(key, cost); err != nil {
 		return 0, err
 	}
-	return l.state.Load().meter.Refund(key, cost), nil
+	state := l.state.Load()
+	if err := state.refusePermit(cost); err != nil {
+		return 0, err
+	}
+	return state.meter.Refund(key, cost), nil
 }
 
 // Estimate describes a call whose cost is known only when it ends.
@@ -45,7 +51,8 @@ type Estimate struct {
 	// PredictedCost is the caller's own guess, which a learned reservation follows
 	// as far as such guesses have been good. Zero is no guess.
 	PredictedCost int64
-	// With is charged together with the reservation, all or nothing.
+	// With is charged together with the reservation, all or nothing. A [Concurrency]
+	// policy holds a permit, which each debit renews and Settle releases.
 	With []Check
 }
 
@@ -56,6 +63,8 @@ type Reservation struct {
 	Cost int64
 	// Decision is the reservation's own, or that of the first check that denied it.
 	Decision Decision
+	// Permit has an ID if Estimate.With needed one.
+	Permit Permit
 }
 
 // Reserve admits a call on an estimate, to be corrected by Settle. A reservation
@@ -66,13 +75,22 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 	}
 	cost := estimate.Cost
 	if cost == 0 {
-		cost = max(min(l.estimator.estimate(estimate.PredictedCost), l.state.Load().engine.TermsOf(estimate.Key).Limit), 1)
+		cost = max(min(l.estimator.estimate(estimate.PredictedCost), l.state.Load().largestCost(estimate.Key)), 1)
+	}
+	checks := append([]Check{{l, estimate.Key, cost}}, estimate.With...)
+	if err := validateChecks(checks); err != nil {
+		return Reservation{}, err
+	}
+	defer beginTransaction(checks).end()
+	charges := newCharges(checks)
+	if err := charges[0].state.refusePermit(cost); err != nil {
+		return Reservation{}, err
 	}
 	book := &l.group.reservations
 	if err := book.claimRoom(l.name, l.group.uplink.Now()); err != nil {
 		return Reservation{}, err
 	}
-	allowed, charges, err := checkAll(ctx, append([]Check{{l, estimate.Key, cost}}, estimate.With...))
+	allowed, permit, err := acquireAll(ctx, charges, l.group)
 	if err != nil {
 		book.returnRoom(l.name)
 		return Reservation{}, err
@@ -82,8 +100,17 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 		denied := max(slices.IndexFunc(charges, func(c charge) bool { return !c.decision.Allowed }), 0)
 		return Reservation{Cost: cost, Decision: charges[denied].decision}, nil
 	}
-	r := &reservation{charge: charges[0], predicted: estimate.PredictedCost, openedAt: l.group.uplink.Now()}
-	return Reservation{ID: book.add(r), Cost: cost, Decision: charges[0].decision}, nil
+	r := &reservation{charge: charges[0], predicted: estimate.PredictedCost, openedAt: l.group.uplink.Now(), permit: permit.ID}
+	return Reservation{ID: book.add(r), Cost: cost, Decision: charges[0].decision, Permit: permit}, nil
+}
+
+// largestCost is the most that could be admitted for a key at once.
+func (s *settings) largestCost(key string) int64 {
+	limit := s.engine.TermsOf(key).Limit
+	if s.Algorithm != Bucket || s.Burst == 0 {
+		return limit
+	}
+	return (&stock.Rule{Limit: s.Limit, Burst: s.Burst}).Size(limit)
 }
 
 // Settlement answers [Group.Settle].
@@ -98,6 +125,7 @@ type Settlement struct {
 
 // Settle ends a reservation with the call's true total cost. What was debited
 // against it stays spent. Settling again changes nothing, and repeats the answer.
+// Its permit is released, even if ctx has ended.
 //
 // If the coordinator is out of reach, cost above the reservation is charged when it
 // is back. Until then that cost is in neither Charged nor Shortfall, and settling
@@ -107,6 +135,9 @@ func (g *Group) Settle(ctx context.Context, id string, cost int64) (Settlement, 
 	if err != nil {
 		return Settlement{}, err
 	}
+	if r.permit != "" {
+		_ = g.Release(r.permit) // It fails only for another process's.
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.settled {
@@ -115,10 +146,13 @@ func (g *Group) Settle(ctx context.Context, id string, cost int64) (Settlement, 
 	cost = max(cost, r.debited)
 	if owed := cost - max(r.Cost, r.debited); owed > 0 {
 		c, err := r.limiterNow().take(ctx, r.Key, check.Ask{Cost: owed, Partial: true})
-		if err != nil {
+		switch {
+		case errors.Is(err, ErrNeedsPermit):
+			// The policy has become a concurrency limit, so nothing is left to charge.
+			r.settlement.Shortfall = owed
+		case err != nil:
 			return Settlement{}, err
-		}
-		if r.pay(&c) {
+		case r.pay(&c):
 			g.debts.add(r)
 		}
 	} else if !g.uplink.Stopped() {
@@ -131,11 +165,14 @@ func (g *Group) Settle(ctx context.Context, id string, cost int64) (Settlement, 
 }
 
 // DebitReservation is [Limiter.Debit] for a call that has a reservation, which
-// pays first.
+// pays first. It also renews the reservation's permit; see [Group.ReservationPermit].
 func (g *Group) DebitReservation(ctx context.Context, id string, cost int64) (granted int64, decision Decision, err error) {
 	r, err := g.reservations.find(id, cost, g.uplink.Now())
 	if err != nil {
 		return 0, Decision{}, err
+	}
+	if r.permit != "" {
+		_, _ = g.Renew(r.permit) // Output is metered whether or not the permit is lost.
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -152,6 +189,16 @@ func (g *Group) DebitReservation(ctx context.Context, id string, cost int64) (gr
 	}
 	r.debited = min(r.debited+granted, maxDebited)
 	return granted, decision, nil
+}
+
+// ReservationPermit returns a reservation's permit as it stands, without renewing it. The
+// result is zero if it never had one, and the error is [ErrUnknownPermit] if it is lost.
+func (g *Group) ReservationPermit(id string) (Permit, error) {
+	r, err := g.reservations.find(id, 0, g.uplink.Now())
+	if err != nil || r.permit == "" {
+		return Permit{}, err
+	}
+	return g.withPermit(r.permit, (*permit).describe)
 }
 
 // Settle is [Group.Settle] on the limiter's group.

@@ -50,7 +50,7 @@ const (
 const envoyMethod = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
 
 var methodsByRoles = map[string]map[string]string{
-	checkers: {"LimiterService": "Check CheckAll CheckBatch Reserve Settle Debit"},
+	checkers: {"LimiterService": "Check CheckAll CheckBatch Reserve Settle Debit Acquire Renew Release"},
 	leasers: {
 		"CoordinatorService": "Lease WatchSeats Exchange ExchangeAll WatchPolicies GetPolicies WatchKeys",
 		"DenialService":      "ReportDenials",

@@ -27,11 +27,11 @@ const (
 	Reason_REASON_UNSPECIFIED Reason = 0
 	// Allowed, within the limit.
 	Reason_REASON_OK Reason = 1
-	// Denied: the window has too little left.
+	// Denied: too little of the limit is left.
 	Reason_REASON_OVER_LIMIT Reason = 2
 	// Denied: what is left is kept for other tenants.
 	Reason_REASON_OVER_SHARE Reason = 3
-	// Denied: no window could hold the cost.
+	// Denied: the cost is above the whole limit, or a bucket's burst.
 	Reason_REASON_COST_TOO_LARGE Reason = 4
 	// Denied: the key is new, and the window is at the policy's cap on keys.
 	Reason_REASON_TOO_MANY_KEYS Reason = 5
@@ -169,13 +169,14 @@ func (x *CheckRequest) GetCost() int64 {
 type Decision struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Allowed bool                   `protobuf:"varint,1,opt,name=allowed,proto3" json:"allowed,omitempty"`
-	// Under a fair policy, the tenant's current cap.
+	// For a bucket, its burst. Under a fair policy, the tenant's current cap.
 	Limit int64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	// What is left globally. In leased mode it is an estimate.
 	Remaining int64 `protobuf:"varint,3,opt,name=remaining,proto3" json:"remaining,omitempty"`
-	// When the window ends, in Unix milliseconds on the coordinator's clock.
+	// When a fixed window ends, or all of a bucket or sliding window is back, in Unix
+	// milliseconds on the coordinator's clock. Under concurrency it is only a hint.
 	ResetAtMs int64 `protobuf:"varint,4,opt,name=reset_at_ms,json=resetAtMs,proto3" json:"reset_at_ms,omitempty"`
-	// How long a denied caller should wait.
+	// How long a denied caller should wait. For a bucket or sliding window, until this cost fits.
 	RetryAfterMs  int64  `protobuf:"varint,5,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
 	Reason        Reason `protobuf:"varint,6,opt,name=reason,proto3,enum=tranche.v1.Reason" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -450,7 +451,8 @@ type ReserveRequest struct {
 	Cost int64 `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
 	// The caller's own guess, which the learned estimate trusts as far as such guesses have earned.
 	PredictedCost int64 `protobuf:"varint,4,opt,name=predicted_cost,json=predictedCost,proto3" json:"predicted_cost,omitempty"`
-	// Charged with the reservation, all or nothing.
+	// Charged with the reservation, all or nothing. A concurrency policy holds a permit,
+	// which each Debit renews and Settle releases.
 	Checks        []*CheckRequest `protobuf:"bytes,5,rep,name=checks,proto3" json:"checks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -527,7 +529,11 @@ type ReserveResponse struct {
 	// Empty if denied. Only the agent that made it knows it.
 	Reservation string `protobuf:"bytes,2,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	// The cost that was asked for or estimated.
-	Cost          int64 `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
+	Cost int64 `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
+	// These three are as in AcquireResponse.
+	Permit        string `protobuf:"bytes,4,opt,name=permit,proto3" json:"permit,omitempty"`
+	ExpiresAtMs   int64  `protobuf:"varint,5,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	ExpiresInMs   int64  `protobuf:"varint,6,opt,name=expires_in_ms,json=expiresInMs,proto3" json:"expires_in_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -579,6 +585,27 @@ func (x *ReserveResponse) GetReservation() string {
 func (x *ReserveResponse) GetCost() int64 {
 	if x != nil {
 		return x.Cost
+	}
+	return 0
+}
+
+func (x *ReserveResponse) GetPermit() string {
+	if x != nil {
+		return x.Permit
+	}
+	return ""
+}
+
+func (x *ReserveResponse) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
+func (x *ReserveResponse) GetExpiresInMs() int64 {
+	if x != nil {
+		return x.ExpiresInMs
 	}
 	return 0
 }
@@ -774,7 +801,13 @@ type DebitResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Granted int64                  `protobuf:"varint,1,opt,name=granted,proto3" json:"granted,omitempty"`
 	// Allowed if all of the cost was granted.
-	Decision      *Decision `protobuf:"bytes,2,opt,name=decision,proto3" json:"decision,omitempty"`
+	Decision *Decision `protobuf:"bytes,2,opt,name=decision,proto3" json:"decision,omitempty"`
+	// The new expiry of the reservation's permit, as in AcquireResponse.
+	ExpiresAtMs int64 `protobuf:"varint,3,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	ExpiresInMs int64 `protobuf:"varint,4,opt,name=expires_in_ms,json=expiresInMs,proto3" json:"expires_in_ms,omitempty"`
+	// The reservation had a permit, which has expired or been released, so the work
+	// should stop. The cost is debited all the same.
+	PermitLost    bool `protobuf:"varint,5,opt,name=permit_lost,json=permitLost,proto3" json:"permit_lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -823,6 +856,341 @@ func (x *DebitResponse) GetDecision() *Decision {
 	return nil
 }
 
+func (x *DebitResponse) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
+func (x *DebitResponse) GetExpiresInMs() int64 {
+	if x != nil {
+		return x.ExpiresInMs
+	}
+	return 0
+}
+
+func (x *DebitResponse) GetPermitLost() bool {
+	if x != nil {
+		return x.PermitLost
+	}
+	return false
+}
+
+type AcquireRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 to 1,000. Under a concurrency policy, the cost is how much of the limit to hold.
+	Checks        []*CheckRequest `protobuf:"bytes,1,rep,name=checks,proto3" json:"checks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireRequest) Reset() {
+	*x = AcquireRequest{}
+	mi := &file_tranche_v1_limiter_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireRequest) ProtoMessage() {}
+
+func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_limiter_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
+func (*AcquireRequest) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AcquireRequest) GetChecks() []*CheckRequest {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
+type AcquireResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Allowed bool                   `protobuf:"varint,1,opt,name=allowed,proto3" json:"allowed,omitempty"`
+	// One for each check, in order.
+	Decisions []*Decision `protobuf:"bytes,2,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	// Empty if denied, or if no check has a cost under a concurrency policy. Only the
+	// agent that issued it knows it.
+	Permit string `protobuf:"bytes,3,opt,name=permit,proto3" json:"permit,omitempty"`
+	// The permit lasts at least until this Unix millisecond on the coordinator's clock.
+	ExpiresAtMs int64 `protobuf:"varint,4,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	// It lasts at least this long, counted from when the request was sent. That is the
+	// shortest ttl of its policies, or less in an outage.
+	ExpiresInMs   int64 `protobuf:"varint,5,opt,name=expires_in_ms,json=expiresInMs,proto3" json:"expires_in_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireResponse) Reset() {
+	*x = AcquireResponse{}
+	mi := &file_tranche_v1_limiter_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireResponse) ProtoMessage() {}
+
+func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_limiter_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireResponse.ProtoReflect.Descriptor instead.
+func (*AcquireResponse) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *AcquireResponse) GetAllowed() bool {
+	if x != nil {
+		return x.Allowed
+	}
+	return false
+}
+
+func (x *AcquireResponse) GetDecisions() []*Decision {
+	if x != nil {
+		return x.Decisions
+	}
+	return nil
+}
+
+func (x *AcquireResponse) GetPermit() string {
+	if x != nil {
+		return x.Permit
+	}
+	return ""
+}
+
+func (x *AcquireResponse) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
+func (x *AcquireResponse) GetExpiresInMs() int64 {
+	if x != nil {
+		return x.ExpiresInMs
+	}
+	return 0
+}
+
+type RenewRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Permit        string                 `protobuf:"bytes,1,opt,name=permit,proto3" json:"permit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewRequest) Reset() {
+	*x = RenewRequest{}
+	mi := &file_tranche_v1_limiter_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewRequest) ProtoMessage() {}
+
+func (x *RenewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_limiter_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
+func (*RenewRequest) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RenewRequest) GetPermit() string {
+	if x != nil {
+		return x.Permit
+	}
+	return ""
+}
+
+type RenewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in AcquireResponse.
+	ExpiresAtMs int64 `protobuf:"varint,1,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	ExpiresInMs int64 `protobuf:"varint,2,opt,name=expires_in_ms,json=expiresInMs,proto3" json:"expires_in_ms,omitempty"`
+	// OK for a whole ttl. UNAVAILABLE or BLOCKED says why it got less, or nothing more.
+	// SHADOW or DEGRADED means that the limit does not count it.
+	Reason        Reason `protobuf:"varint,3,opt,name=reason,proto3,enum=tranche.v1.Reason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewResponse) Reset() {
+	*x = RenewResponse{}
+	mi := &file_tranche_v1_limiter_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewResponse) ProtoMessage() {}
+
+func (x *RenewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_limiter_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
+func (*RenewResponse) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RenewResponse) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
+func (x *RenewResponse) GetExpiresInMs() int64 {
+	if x != nil {
+		return x.ExpiresInMs
+	}
+	return 0
+}
+
+func (x *RenewResponse) GetReason() Reason {
+	if x != nil {
+		return x.Reason
+	}
+	return Reason_REASON_UNSPECIFIED
+}
+
+type ReleaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Permit        string                 `protobuf:"bytes,1,opt,name=permit,proto3" json:"permit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseRequest) Reset() {
+	*x = ReleaseRequest{}
+	mi := &file_tranche_v1_limiter_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseRequest) ProtoMessage() {}
+
+func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_limiter_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseRequest) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ReleaseRequest) GetPermit() string {
+	if x != nil {
+		return x.Permit
+	}
+	return ""
+}
+
+type ReleaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseResponse) Reset() {
+	*x = ReleaseResponse{}
+	mi := &file_tranche_v1_limiter_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseResponse) ProtoMessage() {}
+
+func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_limiter_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseResponse) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{17}
+}
+
 var File_tranche_v1_limiter_proto protoreflect.FileDescriptor
 
 const file_tranche_v1_limiter_proto_rawDesc = "" +
@@ -855,11 +1223,14 @@ const file_tranche_v1_limiter_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
 	"\x04cost\x18\x03 \x01(\x03R\x04cost\x12%\n" +
 	"\x0epredicted_cost\x18\x04 \x01(\x03R\rpredictedCost\x120\n" +
-	"\x06checks\x18\x05 \x03(\v2\x18.tranche.v1.CheckRequestR\x06checks\"y\n" +
+	"\x06checks\x18\x05 \x03(\v2\x18.tranche.v1.CheckRequestR\x06checks\"\xd9\x01\n" +
 	"\x0fReserveResponse\x120\n" +
 	"\bdecision\x18\x01 \x01(\v2\x14.tranche.v1.DecisionR\bdecision\x12 \n" +
 	"\vreservation\x18\x02 \x01(\tR\vreservation\x12\x12\n" +
-	"\x04cost\x18\x03 \x01(\x03R\x04cost\"S\n" +
+	"\x04cost\x18\x03 \x01(\x03R\x04cost\x12\x16\n" +
+	"\x06permit\x18\x04 \x01(\tR\x06permit\x12\"\n" +
+	"\rexpires_at_ms\x18\x05 \x01(\x03R\vexpiresAtMs\x12\"\n" +
+	"\rexpires_in_ms\x18\x06 \x01(\x03R\vexpiresInMs\"S\n" +
 	"\rSettleRequest\x12 \n" +
 	"\vreservation\x18\x01 \x01(\tR\vreservation\x12\x17\n" +
 	"\x04cost\x18\x02 \x01(\x03H\x00R\x04cost\x88\x01\x01B\a\n" +
@@ -873,10 +1244,31 @@ const file_tranche_v1_limiter_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
 	"\x04cost\x18\x03 \x01(\x03H\x00R\x04cost\x88\x01\x01\x12 \n" +
 	"\vreservation\x18\x04 \x01(\tR\vreservationB\a\n" +
-	"\x05_cost\"[\n" +
+	"\x05_cost\"\xc4\x01\n" +
 	"\rDebitResponse\x12\x18\n" +
 	"\agranted\x18\x01 \x01(\x03R\agranted\x120\n" +
-	"\bdecision\x18\x02 \x01(\v2\x14.tranche.v1.DecisionR\bdecision*\xf9\x01\n" +
+	"\bdecision\x18\x02 \x01(\v2\x14.tranche.v1.DecisionR\bdecision\x12\"\n" +
+	"\rexpires_at_ms\x18\x03 \x01(\x03R\vexpiresAtMs\x12\"\n" +
+	"\rexpires_in_ms\x18\x04 \x01(\x03R\vexpiresInMs\x12\x1f\n" +
+	"\vpermit_lost\x18\x05 \x01(\bR\n" +
+	"permitLost\"B\n" +
+	"\x0eAcquireRequest\x120\n" +
+	"\x06checks\x18\x01 \x03(\v2\x18.tranche.v1.CheckRequestR\x06checks\"\xbf\x01\n" +
+	"\x0fAcquireResponse\x12\x18\n" +
+	"\aallowed\x18\x01 \x01(\bR\aallowed\x122\n" +
+	"\tdecisions\x18\x02 \x03(\v2\x14.tranche.v1.DecisionR\tdecisions\x12\x16\n" +
+	"\x06permit\x18\x03 \x01(\tR\x06permit\x12\"\n" +
+	"\rexpires_at_ms\x18\x04 \x01(\x03R\vexpiresAtMs\x12\"\n" +
+	"\rexpires_in_ms\x18\x05 \x01(\x03R\vexpiresInMs\"&\n" +
+	"\fRenewRequest\x12\x16\n" +
+	"\x06permit\x18\x01 \x01(\tR\x06permit\"\x83\x01\n" +
+	"\rRenewResponse\x12\"\n" +
+	"\rexpires_at_ms\x18\x01 \x01(\x03R\vexpiresAtMs\x12\"\n" +
+	"\rexpires_in_ms\x18\x02 \x01(\x03R\vexpiresInMs\x12*\n" +
+	"\x06reason\x18\x03 \x01(\x0e2\x12.tranche.v1.ReasonR\x06reason\"(\n" +
+	"\x0eReleaseRequest\x12\x16\n" +
+	"\x06permit\x18\x01 \x01(\tR\x06permit\"\x11\n" +
+	"\x0fReleaseResponse*\xf9\x01\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tREASON_OK\x10\x01\x12\x15\n" +
@@ -889,7 +1281,7 @@ const file_tranche_v1_limiter_proto_rawDesc = "" +
 	"\x0fREASON_DEGRADED\x10\b\x12\x11\n" +
 	"\rREASON_SHADOW\x10\t\x12\x12\n" +
 	"\x0eREASON_BLOCKED\x10\n" +
-	"2\xa0\x03\n" +
+	"2\xe6\x04\n" +
 	"\x0eLimiterService\x127\n" +
 	"\x05Check\x12\x18.tranche.v1.CheckRequest\x1a\x14.tranche.v1.Decision\x12E\n" +
 	"\bCheckAll\x12\x1b.tranche.v1.CheckAllRequest\x1a\x1c.tranche.v1.CheckAllResponse\x12K\n" +
@@ -897,7 +1289,10 @@ const file_tranche_v1_limiter_proto_rawDesc = "" +
 	"CheckBatch\x12\x1d.tranche.v1.CheckBatchRequest\x1a\x1e.tranche.v1.CheckBatchResponse\x12B\n" +
 	"\aReserve\x12\x1a.tranche.v1.ReserveRequest\x1a\x1b.tranche.v1.ReserveResponse\x12?\n" +
 	"\x06Settle\x12\x19.tranche.v1.SettleRequest\x1a\x1a.tranche.v1.SettleResponse\x12<\n" +
-	"\x05Debit\x12\x18.tranche.v1.DebitRequest\x1a\x19.tranche.v1.DebitResponseB;Z9github.com/tranche/tranche/gen/tranche/v1;tranchev1b\x06proto3"
+	"\x05Debit\x12\x18.tranche.v1.DebitRequest\x1a\x19.tranche.v1.DebitResponse\x12B\n" +
+	"\aAcquire\x12\x1a.tranche.v1.AcquireRequest\x1a\x1b.tranche.v1.AcquireResponse\x12<\n" +
+	"\x05Renew\x12\x18.tranche.v1.RenewRequest\x1a\x19.tranche.v1.RenewResponse\x12B\n" +
+	"\aRelease\x12\x1a.tranche.v1.ReleaseRequest\x1a\x1b.tranche.v1.ReleaseResponseB;Z9github.com/tranche/tranche/gen/tranche/v1;tranchev1b\x06proto3"
 
 var (
 	file_tranche_v1_limiter_proto_rawDescOnce sync.Once
@@ -912,7 +1307,7 @@ func file_tranche_v1_limiter_proto_rawDescGZIP() []byte {
 }
 
 var file_tranche_v1_limiter_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tranche_v1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_tranche_v1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_tranche_v1_limiter_proto_goTypes = []any{
 	(Reason)(0),                // 0: tranche.v1.Reason
 	(*CheckRequest)(nil),       // 1: tranche.v1.CheckRequest
@@ -927,6 +1322,12 @@ var file_tranche_v1_limiter_proto_goTypes = []any{
 	(*SettleResponse)(nil),     // 10: tranche.v1.SettleResponse
 	(*DebitRequest)(nil),       // 11: tranche.v1.DebitRequest
 	(*DebitResponse)(nil),      // 12: tranche.v1.DebitResponse
+	(*AcquireRequest)(nil),     // 13: tranche.v1.AcquireRequest
+	(*AcquireResponse)(nil),    // 14: tranche.v1.AcquireResponse
+	(*RenewRequest)(nil),       // 15: tranche.v1.RenewRequest
+	(*RenewResponse)(nil),      // 16: tranche.v1.RenewResponse
+	(*ReleaseRequest)(nil),     // 17: tranche.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),    // 18: tranche.v1.ReleaseResponse
 }
 var file_tranche_v1_limiter_proto_depIdxs = []int32{
 	0,  // 0: tranche.v1.Decision.reason:type_name -> tranche.v1.Reason
@@ -937,23 +1338,32 @@ var file_tranche_v1_limiter_proto_depIdxs = []int32{
 	1,  // 5: tranche.v1.ReserveRequest.checks:type_name -> tranche.v1.CheckRequest
 	2,  // 6: tranche.v1.ReserveResponse.decision:type_name -> tranche.v1.Decision
 	2,  // 7: tranche.v1.DebitResponse.decision:type_name -> tranche.v1.Decision
-	1,  // 8: tranche.v1.LimiterService.Check:input_type -> tranche.v1.CheckRequest
-	3,  // 9: tranche.v1.LimiterService.CheckAll:input_type -> tranche.v1.CheckAllRequest
-	5,  // 10: tranche.v1.LimiterService.CheckBatch:input_type -> tranche.v1.CheckBatchRequest
-	7,  // 11: tranche.v1.LimiterService.Reserve:input_type -> tranche.v1.ReserveRequest
-	9,  // 12: tranche.v1.LimiterService.Settle:input_type -> tranche.v1.SettleRequest
-	11, // 13: tranche.v1.LimiterService.Debit:input_type -> tranche.v1.DebitRequest
-	2,  // 14: tranche.v1.LimiterService.Check:output_type -> tranche.v1.Decision
-	4,  // 15: tranche.v1.LimiterService.CheckAll:output_type -> tranche.v1.CheckAllResponse
-	6,  // 16: tranche.v1.LimiterService.CheckBatch:output_type -> tranche.v1.CheckBatchResponse
-	8,  // 17: tranche.v1.LimiterService.Reserve:output_type -> tranche.v1.ReserveResponse
-	10, // 18: tranche.v1.LimiterService.Settle:output_type -> tranche.v1.SettleResponse
-	12, // 19: tranche.v1.LimiterService.Debit:output_type -> tranche.v1.DebitResponse
-	14, // [14:20] is the sub-list for method output_type
-	8,  // [8:14] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	1,  // 8: tranche.v1.AcquireRequest.checks:type_name -> tranche.v1.CheckRequest
+	2,  // 9: tranche.v1.AcquireResponse.decisions:type_name -> tranche.v1.Decision
+	0,  // 10: tranche.v1.RenewResponse.reason:type_name -> tranche.v1.Reason
+	1,  // 11: tranche.v1.LimiterService.Check:input_type -> tranche.v1.CheckRequest
+	3,  // 12: tranche.v1.LimiterService.CheckAll:input_type -> tranche.v1.CheckAllRequest
+	5,  // 13: tranche.v1.LimiterService.CheckBatch:input_type -> tranche.v1.CheckBatchRequest
+	7,  // 14: tranche.v1.LimiterService.Reserve:input_type -> tranche.v1.ReserveRequest
+	9,  // 15: tranche.v1.LimiterService.Settle:input_type -> tranche.v1.SettleRequest
+	11, // 16: tranche.v1.LimiterService.Debit:input_type -> tranche.v1.DebitRequest
+	13, // 17: tranche.v1.LimiterService.Acquire:input_type -> tranche.v1.AcquireRequest
+	15, // 18: tranche.v1.LimiterService.Renew:input_type -> tranche.v1.RenewRequest
+	17, // 19: tranche.v1.LimiterService.Release:input_type -> tranche.v1.ReleaseRequest
+	2,  // 20: tranche.v1.LimiterService.Check:output_type -> tranche.v1.Decision
+	4,  // 21: tranche.v1.LimiterService.CheckAll:output_type -> tranche.v1.CheckAllResponse
+	6,  // 22: tranche.v1.LimiterService.CheckBatch:output_type -> tranche.v1.CheckBatchResponse
+	8,  // 23: tranche.v1.LimiterService.Reserve:output_type -> tranche.v1.ReserveResponse
+	10, // 24: tranche.v1.LimiterService.Settle:output_type -> tranche.v1.SettleResponse
+	12, // 25: tranche.v1.LimiterService.Debit:output_type -> tranche.v1.DebitResponse
+	14, // 26: tranche.v1.LimiterService.Acquire:output_type -> tranche.v1.AcquireResponse
+	16, // 27: tranche.v1.LimiterService.Renew:output_type -> tranche.v1.RenewResponse
+	18, // 28: tranche.v1.LimiterService.Release:output_type -> tranche.v1.ReleaseResponse
+	20, // [20:29] is the sub-list for method output_type
+	11, // [11:20] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_tranche_v1_limiter_proto_init() }
@@ -970,7 +1380,7 @@ func file_tranche_v1_limiter_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tranche_v1_limiter_proto_rawDesc), len(file_tranche_v1_limiter_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -107,9 +107,9 @@ func refusal(err error) error {
 	switch {
 	case errors.Is(err, federate.ErrInvalid):
 		return connect.NewError(connect.CodeInvalidArgument, err)
-	case errors.Is(err, federate.ErrUnknownReservation):
+	case errors.Is(err, federate.ErrUnknownReservation), errors.Is(err, federate.ErrUnknownPermit):
 		return connect.NewError(connect.CodeNotFound, err)
-	case errors.Is(err, federate.ErrTooManyReservations):
+	case errors.Is(err, federate.ErrTooManyReservations), errors.Is(err, federate.ErrTooManyPermits):
 		return connect.NewError(connect.CodeResourceExhausted, err)
 	case errors.Is(err, federate.ErrClosed):
 		return connect.NewError(connect.CodeUnavailable, err)

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 
 	"github.com/tranche/tranche/federate"
 	tranchev1 "github.com/tranche/tranche/gen/tranche/v1"
@@ -22,6 +23,7 @@ func (s limiterService) Reserve(ctx context.Context, request *tranchev1.ReserveR
 	}
 	return &tranchev1.ReserveResponse{
 		Decision: encodeDecision(new(tranchev1.Decision), &reservation.Decision), Reservation: reservation.ID, Cost: reservation.Cost,
+		Permit: reservation.Permit.ID, ExpiresAtMs: reservation.Permit.ExpiresAtMs, ExpiresInMs: reservation.Permit.ExpiresIn.Milliseconds(),
 	}, nil
 }
 
@@ -54,5 +56,11 @@ func (s limiterService) Debit(ctx context.Context, request *tranchev1.DebitReque
 	if err != nil {
 		return nil, refusal(err)
 	}
-	return &tranchev1.DebitResponse{Granted: granted, Decision: encodeDecision(new(tranchev1.Decision), &decision)}, nil
+	response := &tranchev1.DebitResponse{Granted: granted, Decision: encodeDecision(new(tranchev1.Decision), &decision)}
+	if request.Reservation != "" {
+		permit, err := s.group.ReservationPermit(request.Reservation)
+		response.ExpiresAtMs, response.ExpiresInMs = permit.ExpiresAtMs, permit.ExpiresIn.Milliseconds()
+		response.PermitLost = errors.Is(err, federate.ErrUnknownPermit)
+	}
+	return response, nil
 }

@@ -22,6 +22,7 @@ var (
 	creditWrittenOff = counter("credit_written_off_total", "Credit that could not be given back, and stays charged.", "policy")
 	fencedWindows    = counter("fenced_windows_total", "Windows of keys that were found fenced.", "policy")
 	openReservations = gauge("open_reservations", "Reservations that are neither settled nor expired.", "policy")
+	openPermits      = gauge("open_permits", "Permits that are neither released nor expired.", "policy")
 
 	agentReady       = gauge("agent_ready", "1 once the agent has its policies.")
 	coordinatorDown  = gauge("agent_coordinator_down", "1 while the agent gets no grants from any coordinator.")
@@ -65,6 +66,7 @@ func collectPolicy(to chan<- prometheus.Metric, name string, stats federate.Stat
 	creditStranded.emit(to, float64(stats.Stranded), name)
 	creditWrittenOff.emit(to, float64(stats.WrittenOff), name)
 	openReservations.emit(to, float64(stats.OpenReservations), name)
+	openPermits.emit(to, float64(stats.OpenPermits), name)
 	fencedWindows.emit(to, float64(stats.Fences), name)
 }
 

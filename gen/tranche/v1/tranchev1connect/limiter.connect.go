@@ -46,6 +46,12 @@ const (
 	LimiterServiceSettleProcedure = "/tranche.v1.LimiterService/Settle"
 	// LimiterServiceDebitProcedure is the fully-qualified name of the LimiterService's Debit RPC.
 	LimiterServiceDebitProcedure = "/tranche.v1.LimiterService/Debit"
+	// LimiterServiceAcquireProcedure is the fully-qualified name of the LimiterService's Acquire RPC.
+	LimiterServiceAcquireProcedure = "/tranche.v1.LimiterService/Acquire"
+	// LimiterServiceRenewProcedure is the fully-qualified name of the LimiterService's Renew RPC.
+	LimiterServiceRenewProcedure = "/tranche.v1.LimiterService/Renew"
+	// LimiterServiceReleaseProcedure is the fully-qualified name of the LimiterService's Release RPC.
+	LimiterServiceReleaseProcedure = "/tranche.v1.LimiterService/Release"
 )
 
 // LimiterServiceClient is a client for the tranche.v1.LimiterService service.
@@ -62,6 +68,13 @@ type LimiterServiceClient interface {
 	Settle(context.Context, *v1.SettleRequest) (*v1.SettleResponse, error)
 	// Debit takes as much of a cost as is left.
 	Debit(context.Context, *v1.DebitRequest) (*v1.DebitResponse, error)
+	// Acquire holds a permit under each concurrency policy and charges the others, all or nothing.
+	Acquire(context.Context, *v1.AcquireRequest) (*v1.AcquireResponse, error)
+	// Renew makes a permit last its ttl from now. It is not_found once the permit has expired
+	// or been released.
+	Renew(context.Context, *v1.RenewRequest) (*v1.RenewResponse, error)
+	// Release frees a permit. A repeat changes nothing. Another agent's permit is not_found.
+	Release(context.Context, *v1.ReleaseRequest) (*v1.ReleaseResponse, error)
 }
 
 // NewLimiterServiceClient constructs a client for the tranche.v1.LimiterService service. By
@@ -111,6 +124,24 @@ func NewLimiterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(limiterServiceMethods.ByName("Debit")),
 			connect.WithClientOptions(opts...),
 		),
+		acquire: connect.NewClient[v1.AcquireRequest, v1.AcquireResponse](
+			httpClient,
+			baseURL+LimiterServiceAcquireProcedure,
+			connect.WithSchema(limiterServiceMethods.ByName("Acquire")),
+			connect.WithClientOptions(opts...),
+		),
+		renew: connect.NewClient[v1.RenewRequest, v1.RenewResponse](
+			httpClient,
+			baseURL+LimiterServiceRenewProcedure,
+			connect.WithSchema(limiterServiceMethods.ByName("Renew")),
+			connect.WithClientOptions(opts...),
+		),
+		release: connect.NewClient[v1.ReleaseRequest, v1.ReleaseResponse](
+			httpClient,
+			baseURL+LimiterServiceReleaseProcedure,
+			connect.WithSchema(limiterServiceMethods.ByName("Release")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -122,6 +153,9 @@ type limiterServiceClient struct {
 	reserve    *connect.Client[v1.ReserveRequest, v1.ReserveResponse]
 	settle     *connect.Client[v1.SettleRequest, v1.SettleResponse]
 	debit      *connect.Client[v1.DebitRequest, v1.DebitResponse]
+	acquire    *connect.Client[v1.AcquireRequest, v1.AcquireResponse]
+	renew      *connect.Client[v1.RenewRequest, v1.RenewResponse]
+	release    *connect.Client[v1.ReleaseRequest, v1.ReleaseResponse]
 }
 
 // Check calls tranche.v1.LimiterService.Check.
@@ -178,6 +212,33 @@ func (c *limiterServiceClient) Debit(ctx context.Context, req *v1.DebitRequest) 
 	return nil, err
 }
 
+// Acquire calls tranche.v1.LimiterService.Acquire.
+func (c *limiterServiceClient) Acquire(ctx context.Context, req *v1.AcquireRequest) (*v1.AcquireResponse, error) {
+	response, err := c.acquire.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Renew calls tranche.v1.LimiterService.Renew.
+func (c *limiterServiceClient) Renew(ctx context.Context, req *v1.RenewRequest) (*v1.RenewResponse, error) {
+	response, err := c.renew.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Release calls tranche.v1.LimiterService.Release.
+func (c *limiterServiceClient) Release(ctx context.Context, req *v1.ReleaseRequest) (*v1.ReleaseResponse, error) {
+	response, err := c.release.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // LimiterServiceHandler is an implementation of the tranche.v1.LimiterService service.
 type LimiterServiceHandler interface {
 	// Check makes one decision. A denied check spends nothing.
@@ -192,6 +253,13 @@ type LimiterServiceHandler interface {
 	Settle(context.Context, *v1.SettleRequest) (*v1.SettleResponse, error)
 	// Debit takes as much of a cost as is left.
 	Debit(context.Context, *v1.DebitRequest) (*v1.DebitResponse, error)
+	// Acquire holds a permit under each concurrency policy and charges the others, all or nothing.
+	Acquire(context.Context, *v1.AcquireRequest) (*v1.AcquireResponse, error)
+	// Renew makes a permit last its ttl from now. It is not_found once the permit has expired
+	// or been released.
+	Renew(context.Context, *v1.RenewRequest) (*v1.RenewResponse, error)
+	// Release frees a permit. A repeat changes nothing. Another agent's permit is not_found.
+	Release(context.Context, *v1.ReleaseRequest) (*v1.ReleaseResponse, error)
 }
 
 // NewLimiterServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -237,6 +305,24 @@ func NewLimiterServiceHandler(svc LimiterServiceHandler, opts ...connect.Handler
 		connect.WithSchema(limiterServiceMethods.ByName("Debit")),
 		connect.WithHandlerOptions(opts...),
 	)
+	limiterServiceAcquireHandler := connect.NewUnaryHandlerSimple(
+		LimiterServiceAcquireProcedure,
+		svc.Acquire,
+		connect.WithSchema(limiterServiceMethods.ByName("Acquire")),
+		connect.WithHandlerOptions(opts...),
+	)
+	limiterServiceRenewHandler := connect.NewUnaryHandlerSimple(
+		LimiterServiceRenewProcedure,
+		svc.Renew,
+		connect.WithSchema(limiterServiceMethods.ByName("Renew")),
+		connect.WithHandlerOptions(opts...),
+	)
+	limiterServiceReleaseHandler := connect.NewUnaryHandlerSimple(
+		LimiterServiceReleaseProcedure,
+		svc.Release,
+		connect.WithSchema(limiterServiceMethods.ByName("Release")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/tranche.v1.LimiterService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case LimiterServiceCheckProcedure:
@@ -251,6 +337,12 @@ func NewLimiterServiceHandler(svc LimiterServiceHandler, opts ...connect.Handler
 			limiterServiceSettleHandler.ServeHTTP(w, r)
 		case LimiterServiceDebitProcedure:
 			limiterServiceDebitHandler.ServeHTTP(w, r)
+		case LimiterServiceAcquireProcedure:
+			limiterServiceAcquireHandler.ServeHTTP(w, r)
+		case LimiterServiceRenewProcedure:
+			limiterServiceRenewHandler.ServeHTTP(w, r)
+		case LimiterServiceReleaseProcedure:
+			limiterServiceReleaseHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -282,4 +374,16 @@ func (UnimplementedLimiterServiceHandler) Settle(context.Context, *v1.SettleRequ
 
 func (UnimplementedLimiterServiceHandler) Debit(context.Context, *v1.DebitRequest) (*v1.DebitResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("tranche.v1.LimiterService.Debit is not implemented"))
+}
+
+func (UnimplementedLimiterServiceHandler) Acquire(context.Context, *v1.AcquireRequest) (*v1.AcquireResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("tranche.v1.LimiterService.Acquire is not implemented"))
+}
+
+func (UnimplementedLimiterServiceHandler) Renew(context.Context, *v1.RenewRequest) (*v1.RenewResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("tranche.v1.LimiterService.Renew is not implemented"))
+}
+
+func (UnimplementedLimiterServiceHandler) Release(context.Context, *v1.ReleaseRequest) (*v1.ReleaseResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("tranche.v1.LimiterService.Release is not implemented"))
 }
