@@ -2,6 +2,7 @@
 package connectlimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -29,7 +30,8 @@ type Config struct {
 	// Skip exempts an RPC from the limit.
 	Skip func(context.Context, Call) bool
 	// FailOpen serves RPCs while the limiter is unavailable, whatever the policy's
-	// on_outage. Nothing counts or bounds those RPCs.
+	// on_outage. Nothing counts or bounds those RPCs. It also lets a handler run on after
+	// its permit is lost, unless the key was blocked.
 	FailOpen bool
 }
 
@@ -37,6 +39,10 @@ type Config struct {
 // stream is charged once, as it opens. A denial is resource_exhausted, permission_denied
 // for a blocked key, or unavailable if the limiter is unavailable or fenced. Responses and
 // denials carry the same fields as those of package httplimit.
+//
+// Under a concurrency policy an RPC holds a permit until the handler returns or panics.
+// If that is lost, the handler's context is cancelled with [client.ErrPermitLost], its
+// stream sends and receives no more, and its error becomes unavailable.
 func NewInterceptor(limiter client.Checker, config Config) connect.Interceptor {
 	if config.Key == nil {
 		config.Key = func(_ context.Context, call Call) string { return gate.PeerKey(call.Peer.Addr) }
@@ -71,9 +77,13 @@ func (i *interceptor) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 		if err != nil {
 			return nil, err
 		}
+		defer answer.Release()
+		ctx = answer.Context(ctx)
 		response, err := next(ctx, request)
 		if err == nil {
 			answer.AddTo(response.Header())
+		} else if answer.Holds() {
+			err = cmp.Or(loss(ctx), err)
 		}
 		return response, err
 	}
@@ -85,9 +95,44 @@ func (i *interceptor) WrapStreamingHandler(next connect.StreamingHandlerFunc) co
 		if err != nil {
 			return err
 		}
+		defer answer.Release()
 		answer.AddTo(stream.ResponseHeader())
-		return next(ctx, stream)
+		if !answer.Holds() {
+			return next(ctx, stream)
+		}
+		ctx = answer.Context(ctx)
+		if err := next(ctx, heldStream{stream, ctx}); err != nil {
+			return cmp.Or(loss(ctx), err)
+		}
+		return nil
 	}
+}
+
+// heldStream stops when its permit is lost, even if the handler ignores its context.
+type heldStream struct {
+	connect.StreamingHandlerConn
+	ctx context.Context
+}
+
+func (s heldStream) Send(message any) error {
+	if err := loss(s.ctx); err != nil {
+		return err
+	}
+	return s.StreamingHandlerConn.Send(message)
+}
+
+func (s heldStream) Receive(message any) error {
+	if err := loss(s.ctx); err != nil {
+		return err
+	}
+	return cmp.Or(s.StreamingHandlerConn.Receive(message), loss(s.ctx))
+}
+
+func loss(ctx context.Context) error {
+	if code, message := gate.Loss(ctx); code != 0 {
+		return connect.NewError(code, errors.New(message))
+	}
+	return nil
 }
 
 func (i *interceptor) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {

@@ -2,6 +2,7 @@
 package grpclimit
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -27,7 +28,8 @@ type Config struct {
 	// Skip exempts an RPC from the limit.
 	Skip func(ctx context.Context, method string) bool
 	// FailOpen serves RPCs while the limiter is unavailable, whatever the policy's
-	// on_outage. Nothing counts or bounds those RPCs.
+	// on_outage. Nothing counts or bounds those RPCs. It also lets a handler run on after
+	// its permit is lost, unless the key was blocked.
 	FailOpen bool
 }
 
@@ -35,29 +37,76 @@ type Config struct {
 // Unavailable if the limiter is unavailable or fenced, with a RetryInfo detail. A
 // blocked key gets PermissionDenied, with RetryInfo only if the block has an end. The
 // fields of package httplimit are sent as header metadata, or with a denial as trailers.
+//
+// Under a concurrency policy an RPC holds a permit until the handler returns or panics.
+// If that is lost, the handler's context is cancelled with [client.ErrPermitLost], and
+// its error becomes Unavailable.
 func UnaryServerInterceptor(limiter client.Checker, config Config) grpc.UnaryServerInterceptor {
 	admit := newAdmitter(limiter, config)
 	return func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		if err := admit(ctx, info.FullMethod); err != nil {
+		answer, err := admit(ctx, info.FullMethod)
+		if err != nil {
 			return nil, err
 		}
-		return handler(ctx, request)
+		defer answer.Release()
+		ctx = answer.Context(ctx)
+		response, err := handler(ctx, request)
+		if err != nil && answer.Holds() {
+			err = cmp.Or(loss(ctx), err)
+		}
+		return response, err
 	}
 }
 
 // StreamServerInterceptor limits streams as [UnaryServerInterceptor] does unary
-// RPCs. A stream is charged once, as it opens.
+// RPCs. A stream is charged once, as it opens. If it loses a permit, it sends and receives no more.
 func StreamServerInterceptor(limiter client.Checker, config Config) grpc.StreamServerInterceptor {
 	admit := newAdmitter(limiter, config)
 	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		if err := admit(stream.Context(), info.FullMethod); err != nil {
+		answer, err := admit(stream.Context(), info.FullMethod)
+		if err != nil {
 			return err
 		}
-		return handler(server, stream)
+		if !answer.Holds() {
+			return handler(server, stream)
+		}
+		defer answer.Release()
+		ctx := answer.Context(stream.Context())
+		if err := handler(server, heldStream{stream, ctx}); err != nil {
+			return cmp.Or(loss(ctx), err)
+		}
+		return nil
 	}
 }
 
-func newAdmitter(limiter client.Checker, config Config) func(ctx context.Context, method string) error {
+// heldStream stops when its permit is lost, even if the handler ignores its context.
+type heldStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s heldStream) Context() context.Context { return s.ctx }
+
+func (s heldStream) SendMsg(message any) error {
+	if err := loss(s.ctx); err != nil {
+		return err
+	}
+	return s.ServerStream.SendMsg(message)
+}
+
+func (s heldStream) RecvMsg(message any) error {
+	if err := loss(s.ctx); err != nil {
+		return err
+	}
+	return cmp.Or(s.ServerStream.RecvMsg(message), loss(s.ctx))
+}
+
+func loss(ctx context.Context) error {
+	code, message := gate.Loss(ctx)
+	return status.Error(codes.Code(code), message) // nil for code 0
+}
+
+func newAdmitter(limiter client.Checker, config Config) func(ctx context.Context, method string) (gate.Answer, error) {
 	if config.Key == nil {
 		config.Key = peerKey
 	}
@@ -65,9 +114,9 @@ func newAdmitter(limiter client.Checker, config Config) func(ctx context.Context
 		config.Cost = func(context.Context, string) int64 { return 1 }
 	}
 	entrance := gate.New(limiter, config.FailOpen)
-	return func(ctx context.Context, method string) error {
+	return func(ctx context.Context, method string) (gate.Answer, error) {
 		if config.Skip != nil && config.Skip(ctx, method) {
-			return nil
+			return gate.Answer{}, nil
 		}
 		answer := entrance.Admit(ctx, config.Key(ctx, method), config.Cost(ctx, method))
 		fields := metadata.MD{}
@@ -77,11 +126,11 @@ func newAdmitter(limiter client.Checker, config Config) func(ctx context.Context
 		// The fields are advice: failing to attach them must not fail the RPC.
 		if answer.Code == 0 {
 			_ = grpc.SetHeader(ctx, fields)
-			return nil
+			return answer, nil
 		}
 		// A denial uses trailers, because a gRPC client never retries an RPC once it has received headers.
 		_ = grpc.SetTrailer(ctx, fields)
-		return denial(answer)
+		return answer, denial(answer)
 	}
 }
 

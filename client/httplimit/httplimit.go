@@ -26,13 +26,17 @@ type Config struct {
 	// limiter is unavailable or fenced.
 	Denied func(http.ResponseWriter, *http.Request, federate.Decision)
 	// FailOpen serves requests while the limiter is unavailable, whatever the
-	// policy's on_outage. Nothing counts or bounds those requests.
+	// policy's on_outage. Nothing counts or bounds those requests. It also lets a
+	// handler run on after its permit is lost, unless the key was blocked.
 	FailOpen bool
 }
 
 // Middleware limits a handler. Responses carry the RateLimit and RateLimit-Policy
 // fields and the older RateLimit-Limit, -Remaining and -Reset. Denials add
 // Retry-After. An error such as an unknown policy is logged and answered with 500.
+//
+// Under a concurrency policy a request holds a permit until the handler returns or
+// panics. If that is lost, the request's context is cancelled with [client.ErrPermitLost].
 func Middleware(limiter client.Checker, config Config) func(http.Handler) http.Handler {
 	if config.Key == nil {
 		config.Key = func(r *http.Request) string { return gate.PeerKey(r.RemoteAddr) }
@@ -48,8 +52,11 @@ func Middleware(limiter client.Checker, config Config) func(http.Handler) http.H
 				return
 			}
 			answer := entrance.Admit(r.Context(), config.Key(r), config.Cost(r))
+			defer answer.Release()
 			answer.AddTo(w.Header())
 			switch {
+			case answer.Holds():
+				next.ServeHTTP(w, r.WithContext(answer.Context(r.Context())))
 			case answer.Code == 0:
 				next.ServeHTTP(w, r)
 			case answer.Decided && config.Denied != nil:

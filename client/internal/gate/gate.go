@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -20,6 +21,8 @@ import (
 	"github.com/tranche/tranche/federate"
 )
 
+const blockedMessage = "access is blocked"
+
 // Gate admits calls to one server.
 type Gate struct {
 	limiter  client.Checker
@@ -27,6 +30,8 @@ type Gate struct {
 	// label is the policy's name as a Structured Fields string.
 	label    string
 	errorLog rate.Sometimes
+	// concurrent is set while the policy is known to be a concurrency limit.
+	concurrent atomic.Bool
 }
 
 // New returns a gate. With failOpen it admits calls while the limiter is unavailable.
@@ -50,28 +55,34 @@ type Answer struct {
 	Decision federate.Decision
 	// Decided is false if the check failed with an error.
 	Decided bool
+
+	// permit is nil unless the call holds one.
+	permit   *client.Permit
+	failOpen bool
 }
 
-// Admit charges one call.
+// Admit charges one call. One that goes ahead runs in [Answer.Context], and ends with [Answer.Release].
 func (g *Gate) Admit(ctx context.Context, key string, cost int64) Answer {
-	decision, err := g.limiter.Check(ctx, key, cost)
+	permit, decision, err := g.decide(ctx, key, cost)
 	if err != nil {
 		return g.failure(ctx, err)
 	}
 	if decision.Reason == federate.ReasonUnavailable && g.failOpen {
 		return Answer{}
 	}
-	answer := Answer{Header: g.header(decision), Decision: decision, Decided: true}
+	answer := Answer{Header: g.header(decision), Decision: decision, Decided: true, permit: permit, failOpen: g.failOpen}
 	switch {
 	case decision.Allowed:
 	case decision.Reason == federate.ReasonBlocked:
-		answer.Code, answer.Message = connect.CodePermissionDenied, "access is blocked"
+		answer.Code, answer.Message = connect.CodePermissionDenied, blockedMessage
 	case decision.Reason == federate.ReasonUnavailable || decision.Reason == federate.ReasonFenced:
 		answer.Code, answer.Message = connect.CodeUnavailable, "the rate limiter is unavailable"
 	case decision.Reason == federate.ReasonCostTooLarge && decision.Limit == 0:
 		answer.Code, answer.Message = connect.CodeResourceExhausted, "the rate limit is 0, so no request is allowed"
 	case decision.Reason == federate.ReasonCostTooLarge:
 		answer.Code, answer.Message = connect.CodeResourceExhausted, "the request costs more than the rate limit allows"
+	case g.concurrent.Load():
+		answer.Code, answer.Message = connect.CodeResourceExhausted, "too many requests at once"
 	default:
 		answer.Code, answer.Message = connect.CodeResourceExhausted, "rate limit exceeded"
 	}
@@ -80,6 +91,8 @@ func (g *Gate) Admit(ctx context.Context, key string, cost int64) Answer {
 
 func (g *Gate) failure(ctx context.Context, err error) Answer {
 	switch {
+	case errors.Is(err, federate.ErrNeedsPermit):
+		// The server's limiter has no Acquire, which is not the caller's fault.
 	case errors.Is(err, federate.ErrInvalid):
 		return Answer{Code: connect.CodeInvalidArgument, Message: "cannot apply the rate limit: " + err.Error()}
 	case errors.Is(err, context.Canceled):
@@ -110,10 +123,16 @@ func (g *Gate) header(decision federate.Decision) http.Header {
 	}
 	const largestInteger = 999_999_999_999_999 // in a Structured Field
 	limit, remaining := min(decision.Limit, largestInteger), min(decision.Remaining, largestInteger)
-	header.Set("RateLimit-Policy", fmt.Sprintf("%s;q=%d", g.label, limit))
-	header.Set("RateLimit", fmt.Sprintf("%s;r=%d;t=%d", g.label, remaining, reset))
 	header.Set("RateLimit-Limit", strconv.FormatInt(limit, 10))
 	header.Set("RateLimit-Remaining", strconv.FormatInt(remaining, 10))
+	if g.concurrent.Load() {
+		// Permits come back when work ends, so there is no time to name.
+		header.Set("RateLimit-Policy", fmt.Sprintf(`%s;q=%d;qu="concurrent-requests"`, g.label, limit))
+		header.Set("RateLimit", fmt.Sprintf("%s;r=%d", g.label, remaining))
+		return header
+	}
+	header.Set("RateLimit-Policy", fmt.Sprintf("%s;q=%d", g.label, limit))
+	header.Set("RateLimit", fmt.Sprintf("%s;r=%d;t=%d", g.label, remaining, reset))
 	header.Set("RateLimit-Reset", strconv.FormatInt(reset, 10))
 	return header
 }
@@ -124,6 +143,10 @@ func (g *Gate) header(decision federate.Decision) http.Header {
 func (a Answer) AddTo(header http.Header) {
 	outer, err := strconv.ParseInt(header.Get("RateLimit-Remaining"), 10, 64)
 	tighter := err != nil || a.Code != 0 || a.Decision.Remaining < outer
+	if tighter && a.Header["Ratelimit-Remaining"] != nil {
+		// A concurrency limit has no reset, and must not be shown with the other policy's.
+		delete(header, "Ratelimit-Reset")
+	}
 	for name, values := range a.Header {
 		if name == "Ratelimit" || name == "Ratelimit-Policy" {
 			header[name] = append(header[name], values...)

@@ -1,0 +1,74 @@
+package gate
+
+import (
+	"context"
+	"errors"
+
+	"connectrpc.com/connect"
+
+	"github.com/tranche/tranche/client"
+	"github.com/tranche/tranche/federate"
+)
+
+// decide checks a call, unless the policy has been found to need permits. Other policies
+// thus pay nothing for permits, and work with an agent that has no Acquire.
+func (g *Gate) decide(ctx context.Context, key string, cost int64) (*client.Permit, federate.Decision, error) {
+	if !g.concurrent.Load() {
+		decision, err := g.limiter.Check(ctx, key, cost)
+		if !errors.Is(err, federate.ErrNeedsPermit) {
+			return nil, decision, err
+		}
+		g.concurrent.Store(true)
+	}
+	permit, decision, err := client.Acquire(ctx, g.limiter, key, cost)
+	if connect.CodeOf(err) == connect.CodeUnimplemented {
+		// The agent has been rolled back to release 1.
+		g.concurrent.Store(false)
+		decision, err = g.limiter.Check(ctx, key, cost)
+	}
+	if permit == nil || permit.ID() != "" {
+		return permit, decision, err
+	}
+	if cost > 0 {
+		// The policy has another algorithm now.
+		g.concurrent.Store(false)
+	}
+	return nil, decision, nil
+}
+
+// Holds reports whether the call has a permit.
+func (a Answer) Holds() bool { return a.permit != nil }
+
+// Release frees the call's permit, if it has one.
+func (a Answer) Release() { a.permit.Release() }
+
+// Context returns the context for the call's handler, which ends if its permit is lost.
+func (a Answer) Context(parent context.Context) context.Context {
+	switch {
+	case a.permit == nil:
+		return parent
+	case !a.failOpen:
+		return a.permit.Context(parent)
+	}
+	// A gate that admits new calls in an outage has no reason to stop this one for it.
+	ctx, cancel := context.WithCancelCause(parent)
+	held := a.permit.Context(context.Background())
+	context.AfterFunc(held, func() {
+		if cause := context.Cause(held); errors.Is(cause, client.ErrBlocked) || !errors.Is(cause, client.ErrPermitLost) {
+			cancel(cause)
+		}
+	})
+	return ctx
+}
+
+// Loss says how to end a call whose context was cancelled by the loss of its permit. For
+// any other the code is 0. The cause is left out, as it may name internal addresses.
+func Loss(ctx context.Context) (code connect.Code, message string) {
+	switch cause := context.Cause(ctx); {
+	case !errors.Is(cause, client.ErrPermitLost):
+		return 0, ""
+	case errors.Is(cause, client.ErrBlocked):
+		return connect.CodePermissionDenied, blockedMessage
+	}
+	return connect.CodeUnavailable, "the call lost its place under the concurrency limit"
+}
