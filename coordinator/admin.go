@@ -37,8 +37,8 @@ type Status struct {
 	Warnings []string
 }
 
-// fenceMarginMs allows for disagreement between the clocks of successive stores.
-const fenceMarginMs = 500
+// FenceMarginMs allows for disagreement between the clocks of successive stores.
+const FenceMarginMs = 500
 
 // FencedBeforeMs returns the time before which a window of the policy must
 // start to be fenced, or 0 if it has no fence.
@@ -56,7 +56,7 @@ func (s *Status) FencedBeforeMs(policy string, terms Terms) int64 {
 	if atMs == 0 {
 		return 0
 	}
-	return atMs + max(terms.HorizonMs, terms.PastHorizonMs) + fenceMarginMs
+	return atMs + max(terms.HorizonMs, terms.PastHorizonMs) + FenceMarginMs
 }
 
 // Usage is one key's ledger in one window.

@@ -39,7 +39,7 @@ func (k *Keeper) Asks(env *Env, most int) (requests []coordinator.SeatRequest) {
 		}
 		r := s.request(env)
 		if r.Close = s.stopped; !s.stopped {
-			r.Share = shareToAsk(env.Policy, k.peers)
+			r.Share = ShareToAsk(env.Policy, k.peers)
 		}
 		s.sent, s.confirmed = true, s.window.StartMs <= env.span().EarliestMs
 		requests = append(requests, r)

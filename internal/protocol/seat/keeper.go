@@ -106,7 +106,7 @@ func (k *Keeper) Tick(env *Env) {
 func (k *Keeper) open(env *Env, span clock.Span) {
 	p := env.Policy
 	if env.Link.Down || env.Counter.Shared && env.Counter.Epochs == nil ||
-		p.Period.Length() < leastRoundTrips*env.Link.Width(env.Now) || shareToAsk(p, k.peers) == 0 {
+		p.Period.Length() < leastRoundTrips*env.Link.Width(env.Now) || ShareToAsk(p, k.peers) == 0 {
 		return
 	}
 	ahead := min(max(4*env.Link.RoundTrip, leastAhead), mostAhead) + p.RideThrough
@@ -117,7 +117,7 @@ func (k *Keeper) open(env *Env, span clock.Span) {
 		}
 		s := &seat{window: window, holder: env.newID()}
 		if s.id = s.holder; env.Counter.Shared {
-			s.id, s.counterEpochs = regionSeat(p, env.Counter.Epochs), env.Counter.Epochs
+			s.id, s.counterEpochs = RegionSeat(p, env.Counter.Epochs), env.Counter.Epochs
 		}
 		later := slices.IndexFunc(k.seats, func(other *seat) bool { return other.window.StartMs > window.StartMs })
 		if later < 0 {

@@ -47,9 +47,9 @@ func roundsUp(period coordinator.Period) bool {
 
 func oneCredit(limit int64) int64 { return (coordinator.WholeLimit + limit - 1) / limit }
 
-// shareToAsk divides the set-aside among the seats last heard of, but not so finely that
+// ShareToAsk divides the set-aside among the seats last heard of, but not so finely that
 // a share is worth nothing. It returns 0 if no key could get an allowance.
-func shareToAsk(p *Policy, seats int64) int64 {
+func ShareToAsk(p *Policy, seats int64) int64 {
 	share := min(p.Terms.SetAside/max(seats, usualSeats), usualShare(p))
 	for _, limit := range [...]int64{p.Terms.Limit, p.Largest} {
 		if allowance(limit, share) > 0 {
@@ -97,9 +97,9 @@ func hashLimit(pattern string, limit int64) uint64 {
 	return xxhash.Sum64(binary.LittleEndian.AppendUint64([]byte(pattern), uint64(limit)))
 }
 
-// regionSeat is the id that every process on one escrow arrives at. A holder joins a seat
+// RegionSeat is the id that every process on one escrow arrives at. A holder joins a seat
 // at the share that it has, so a different bound on shares makes a different seat.
-func regionSeat(p *Policy, epochs []coordinator.Epoch) coordinator.HolderID {
+func RegionSeat(p *Policy, epochs []coordinator.Epoch) coordinator.HolderID {
 	text := binary.LittleEndian.AppendUint64(nil, uint64(largestShare(p)))
 	for _, epoch := range epochs {
 		text = binary.LittleEndian.AppendUint64(text, uint64(epoch))

@@ -33,7 +33,7 @@ func TestWhatASeatIsWorth(t *testing.T) {
 		p := &Policy{Largest: c.limit}
 		p.Period, p.Terms.Limit, p.Terms.SetAside = c.period, c.limit, SetAside(c.period, c.limit)
 		var share, seats int64
-		if share = shareToAsk(p, c.peers); share > 0 {
+		if share = ShareToAsk(p, c.peers); share > 0 {
 			seats = p.Terms.SetAside / share
 		}
 		if got := allowance(c.limit, share); got != c.allowance || seats != c.mostSeats {
@@ -63,7 +63,7 @@ func TestRoundingUpStrandsLittleOfALargeOverride(t *testing.T) {
 		for _, limit := range []int64{0, 1, 2, 5, 10, 99, 100, 999} {
 			p := &Policy{Largest: large}
 			p.Period, p.Terms.Limit, p.Terms.SetAside = period, limit, SetAside(period, limit)
-			if got := allowance(large, shareToAsk(p, 3)); got == 0 || got > most {
+			if got := allowance(large, ShareToAsk(p, 3)); got == 0 || got > most {
 				t.Errorf("beside %d per %v, a seat has %d of %d", limit, period, got, large)
 			}
 		}

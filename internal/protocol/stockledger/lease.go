@@ -80,6 +80,8 @@ type step struct {
 	region uint32
 	// spentAtMs is when the last lease from before a fence ended, or 0. Everything counts as spent then.
 	spentAtMs int64
+	// lastFenceMs is the time of the last loss or order, whether or not it fenced this policy.
+	lastFenceMs int64
 	// recoveryMs is the longest that spent credit takes to come back.
 	recoveryMs int64
 	// longestLeaseMs allows for leases given under earlier terms.
@@ -90,6 +92,7 @@ func newStep(r *coordinator.StockRequest, at *Moment) step {
 	s := step{
 		StockRequest: r, nowMs: at.NowMs, region: at.Region, spentAtMs: at.Fences.FencedBeforeMs(r.Stock.Policy, r.Terms),
 		longestLeaseMs: max(r.Terms.HorizonMs, r.Terms.PastHorizonMs),
+		lastFenceMs:    max(at.Fences.LostAtMs, at.Fences.Orders[""], at.Fences.Orders[r.Stock.Policy]),
 	}
 	switch r.Stock.Algorithm {
 	case coordinator.TokenBucket:
@@ -102,6 +105,12 @@ func newStep(r *coordinator.StockRequest, at *Moment) step {
 }
 
 func (s *step) is(algorithm coordinator.Algorithm) bool { return s.Stock.Algorithm == algorithm }
+
+// voids reports whether a record that was begun after the given fence is from before a later
+// one, or from before the clock was set back.
+func (s *step) voids(fenceMs int64) bool {
+	return fenceMs < s.spentAtMs-s.longestLeaseMs-coordinator.FenceMarginMs || fenceMs > s.nowMs
+}
 
 // settlingMs is how long seats must leave a key alone after it has used their credit: for
 // a lease to end and its credit to come back, and for one of their own leases.

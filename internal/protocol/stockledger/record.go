@@ -16,18 +16,19 @@ import (
 // Format 1 is a version byte and then words of 8 bytes, little-endian. A header comes
 // first, then the number of pairs, the pairs, and the rows.
 //
-//	        header                                 pair           row
-//	key     idleAtMs atMs owed progress withheld   endMs amount   holder step untilMs seenMs part spare
-//	        firstRecall recallUntilMs paidAtMs                    granted charged most claim unmet demand region
-//	roster  idleAtMs openedAtMs setAside           key untilMs    holder seat share settled untilMs goneAtMs
-//	        pausedAtMs length dropped droppedUntilMs
+//	key header     idleAtMs atMs owed progress withheld firstRecall recallUntilMs paidAtMs fenceMs
+//	key pair       endMs amount
+//	key row        holder step untilMs seenMs part spare granted charged most claim unmet demand region
+//	roster header  idleAtMs fenceMs setAside pausedAtMs length dropped droppedUntilMs
+//	roster pair    key untilMs
+//	roster row     holder seat share settled untilMs goneAtMs
 //
 // progress is an IEEE 754 double.
 type Record string
 
 const (
 	recordVersion = 1
-	keyWords      = 9
+	keyWords      = 10
 	rosterWords   = 8
 	accountWords  = 13
 	sitterWords   = 6
@@ -37,6 +38,8 @@ const (
 // key is a Record, opened.
 type key struct {
 	idleAtMs, atMs int64
+	// fenceMs is the last fence before the record began.
+	fenceMs int64
 	// owed is the pool's debt as of atMs. In a sliding window it is the sum of the slots.
 	owed  stock.Owed
 	slots []slot
@@ -123,7 +126,7 @@ func decodeKey(record Record) (k key) {
 	}
 	r := reader{record: record}
 	k.idleAtMs, k.atMs, k.owed.Amount, k.owed.Progress = r.next(), r.next(), r.next(), math.Float64frombits(uint64(r.next()))
-	k.withheld, k.recall, k.paidAtMs = r.next(), recall{r.next(), r.next()}, r.next()
+	k.withheld, k.recall, k.paidAtMs, k.fenceMs = r.next(), recall{r.next(), r.next()}, r.next(), r.next()
 	for range r.next() {
 		k.slots = append(k.slots, slot{r.next(), r.next()})
 	}
@@ -138,7 +141,7 @@ func decodeKey(record Record) (k key) {
 
 func (k *key) encode() Record {
 	out := appendWords(newRecord(2*len(k.slots)+accountWords*len(k.accounts)),
-		k.idleAtMs, k.atMs, k.owed.Amount, int64(math.Float64bits(k.owed.Progress)), k.withheld, k.recall.first, k.recall.untilMs, k.paidAtMs, int64(len(k.slots)))
+		k.idleAtMs, k.atMs, k.owed.Amount, int64(math.Float64bits(k.owed.Progress)), k.withheld, k.recall.first, k.recall.untilMs, k.paidAtMs, k.fenceMs, int64(len(k.slots)))
 	for _, s := range k.slots {
 		out = appendWords(out, s.endMs, s.amount)
 	}
@@ -154,7 +157,7 @@ func decodeRoster(record Record) *roster {
 	}
 	r := reader{record: record}
 	seats := &roster{
-		idleAtMs: r.next(), openedAtMs: r.next(), setAside: r.next(), pausedAtMs: r.next(), length: r.next(), dropped: r.next(), droppedUntilMs: r.next(),
+		idleAtMs: r.next(), fenceMs: r.next(), setAside: r.next(), pausedAtMs: r.next(), length: r.next(), dropped: r.next(), droppedUntilMs: r.next(),
 	}
 	for range r.next() {
 		seats.listed = append(seats.listed, listing{coordinator.KeyHash(r.next()), r.next()})
@@ -167,7 +170,7 @@ func decodeRoster(record Record) *roster {
 
 func (r *roster) encode() Record {
 	out := appendWords(newRecord(2*len(r.listed)+sitterWords*len(r.sitters)),
-		r.idleAtMs, r.openedAtMs, r.setAside, r.pausedAtMs, r.length, r.dropped, r.droppedUntilMs, int64(len(r.listed)))
+		r.idleAtMs, r.fenceMs, r.setAside, r.pausedAtMs, r.length, r.dropped, r.droppedUntilMs, int64(len(r.listed)))
 	for _, entry := range r.listed {
 		out = appendWords(out, int64(entry.key), entry.untilMs)
 	}

@@ -22,8 +22,8 @@ const (
 // roster is a stock's seats and recalls. It outlasts all of the stock's other records, so
 // a stock with no roster has no debts.
 type roster struct {
-	idleAtMs, openedAtMs int64
-	setAside             int64
+	idleAtMs, fenceMs int64
+	setAside          int64
 	// pausedAtMs is the last time at which any key may have used the set-aside without a recall, or 0.
 	pausedAtMs int64
 	// length counts all recalls. listed has the last of them.
@@ -53,8 +53,8 @@ type sitter struct {
 type recall struct{ first, untilMs int64 }
 
 func (r *roster) catchUp(s *step) {
-	if r.idleAtMs <= s.nowMs || r.openedAtMs < s.spentAtMs {
-		*r = roster{idleAtMs: s.nowMs + 1, openedAtMs: s.nowMs, setAside: s.Terms.SetAside, pausedAtMs: s.spentAtMs}
+	if r.idleAtMs <= s.nowMs || s.voids(r.fenceMs) {
+		*r = roster{idleAtMs: s.nowMs + 1, fenceMs: s.lastFenceMs, setAside: s.Terms.SetAside, pausedAtMs: s.spentAtMs}
 	}
 	r.sitters = slices.DeleteFunc(r.sitters, func(t sitter) bool { return t.goneAtMs <= s.nowMs })
 	for len(r.listed) > 0 && r.listed[0].untilMs <= s.nowMs {
