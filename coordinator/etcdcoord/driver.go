@@ -112,7 +112,7 @@ func (d *driver) swap(ctx context.Context, client *clientv3.Client, load []clien
 			return false, err
 		}
 		if loaded.Succeeded {
-			d.compactor.wrote(1+len(change.IDs)+sweep.count, bytes)
+			d.compactor.wrote(1+len(change.IDs)+len(change.Deleted)+sweep.count, bytes)
 			return sweep.count == commit.MaxEntries, nil
 		}
 	}
@@ -132,13 +132,16 @@ func (d *driver) loadOps(ids []string) []clientv3.Op {
 }
 
 func (d *driver) saveOps(change commit.Change) (ops []clientv3.Op, bytes int) {
-	puts := make([]clientv3.Op, len(change.IDs))
+	writes := make([]clientv3.Op, len(change.IDs), len(change.IDs)+len(change.Deleted))
 	for i, id := range change.IDs {
-		puts[i] = clientv3.OpPut(d.ledgerKey(id), string(change.Values[i]))
+		writes[i] = clientv3.OpPut(d.ledgerKey(id), string(change.Values[i]))
 		bytes += len(id) + len(change.Values[i])
 	}
+	for _, id := range change.Deleted {
+		writes, bytes = append(writes, clientv3.OpDelete(d.ledgerKey(id))), bytes+len(id)
+	}
 	header := string(append([]byte{layoutVersion}, change.Header...))
-	return grouped(clientv3.OpPut(d.prefix+headerKey, header), puts), bytes + len(header)
+	return grouped(clientv3.OpPut(d.prefix+headerKey, header), writes), bytes + len(header)
 }
 
 func grouped(first clientv3.Op, rest []clientv3.Op) []clientv3.Op {

@@ -14,7 +14,7 @@ type shelfKeeper = shelf.Keeper
 
 func (c *Coordinator) openShelves() shelf.Store { return commit.Shelves(c.store, c.driver) }
 
-// Range implements [commit.ShelfDriver].
+// Range implements [commit.Driver] and [commit.ShelfDriver].
 func (d *driver) Range(ctx context.Context, span commit.Span, limit int, withValues bool) (entries []commit.Entry, err error) {
 	options := []clientv3.OpOption{clientv3.WithRange(d.ledgerKey(span.To)), clientv3.WithLimit(int64(limit))}
 	if !withValues {

@@ -121,6 +121,9 @@ func transact(ctx context.Context, conn *pgx.Conn, ids []string, decide commit.D
 		return false, err
 	}
 	save.Queue(putSQL, change.Header, asBytes(change.IDs), change.Values)
+	if len(change.Deleted) > 0 {
+		save.Queue(deleteEntriesSQL, asBytes(change.Deleted))
+	}
 	if change.ExpiredBefore != "" {
 		save.Queue(sweepSQL, []byte(change.ExpiredBefore), commit.MaxEntries).Exec(func(tag pgconn.CommandTag) error {
 			backlog = tag.RowsAffected() == commit.MaxEntries

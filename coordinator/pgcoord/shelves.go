@@ -45,8 +45,8 @@ func (d shelfDriver) Read(ctx context.Context, ids []string) (commit.Snapshot, e
 	return snapshot, err
 }
 
-// Range implements [commit.ShelfDriver].
-func (d shelfDriver) Range(ctx context.Context, span commit.Span, limit int, withValues bool) ([]commit.Entry, error) {
+// Range implements [commit.Driver] and [commit.ShelfDriver].
+func (d *driver) Range(ctx context.Context, span commit.Span, limit int, withValues bool) ([]commit.Entry, error) {
 	rows, _ := d.reads.Query(ctx, rangeSQL, []byte(span.From), []byte(span.To), limit, withValues) // The rows keep the error.
 	entries, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (commit.Entry, error) {
 		var id, value []byte

@@ -30,15 +30,15 @@ var (
 // Lease implements [coordinator.GlobalCoordinator]. It answers once a majority
 // has the batch on disk.
 func (c *Coordinator) Lease(ctx context.Context, batch coordinator.Batch) (coordinator.Result, error) {
-	if len(batch.Seats) == 0 {
+	if len(batch.Seats)+len(batch.Stocks) == 0 {
 		return leaseCall.onLeader(ctx, c, batch)
 	}
-	// A leader of release 1 neither checks seats nor answers them.
+	// A leader of release 1 neither checks seats and stocks nor answers them.
 	if err := batch.Validate(); err != nil {
 		return coordinator.Result{}, err
 	}
 	result, err := leaseCall.onLeader(ctx, c, batch)
-	if err == nil && len(result.Seats) == 0 {
+	if err == nil && len(result.Seats) < len(batch.Seats) {
 		result.Seats = c.machine.unseated(batch.Seats, &result)
 	}
 	return result, err
@@ -63,16 +63,16 @@ func (c *Coordinator) lease(ctx context.Context, batch coordinator.Batch) (coord
 	return result, err
 }
 
-// leaseInTwo logs a batch's requests and then its seats. Each part fits an entry.
+// leaseInTwo logs a batch's requests and stocks, and then its seats. Each part fits an entry.
 func (c *Coordinator) leaseInTwo(ctx context.Context, batch coordinator.Batch) (coordinator.Result, error) {
 	requests, seats := batch, batch
-	requests.Seats, seats.Requests = nil, nil
+	requests.Seats, seats.Requests, seats.Stocks = nil, nil, nil
 	first, err := c.lease(ctx, requests)
 	if err != nil {
 		return coordinator.Result{}, err
 	}
 	result, err := c.lease(ctx, seats)
-	result.Replies = first.Replies
+	result.Replies, result.Stocks = first.Replies, first.Stocks
 	return result, err
 }
 

@@ -144,7 +144,7 @@ func (c *Coordinator) serveCalls() {
 		leaseCall.serve, fenceCall.serve, statusCall.serve, inspectCall.serve, exchangeCall.serve,
 		describeCall.serve, announceCall.serve, membersCall.serve, addCall.serve, removeCall.serve, transferCall.serve,
 		barrierCall.serve, restoreCall.serve, upgradeCall.serve, prepareCall.serve,
-		shelfGetCall.serve, shelfScanCall.serve, shelfListCall.serve, shelfPutCall.serve, shelfDropCall.serve, ledgersCall.serve,
+		shelfGetCall.serve, shelfScanCall.serve, shelfListCall.serve, shelfPutCall.serve, shelfDropCall.serve, ledgersCall.serve, stockCall.serve,
 	} {
 		serve(c, mux)
 	}

@@ -15,8 +15,8 @@ import (
 // The version is a feature level, and applying the entry raises the store to it.
 const (
 	entryVersion = byte(coordinator.NewestLevel)
-	// maxCommandBytes keeps an entry under 512 KiB. A valid batch's requests encode
-	// to at most about 400 KiB, and so do its seats.
+	// maxCommandBytes keeps an entry under 512 KiB. A valid batch's requests and stocks
+	// encode to at most about 450 KiB, and so do its seats.
 	maxCommandBytes = 500 << 10
 )
 
@@ -36,12 +36,15 @@ const (
 	shelfDropCommand
 	// shelfSwapCommand replaces the shelves with those that a restore has staged.
 	shelfSwapCommand
+	// stocksLeaseCommand is seatsLeaseCommand, followed by the stocks. It needs level 2.
+	stocksLeaseCommand
 )
 
 const (
 	onlyIfCurrentFlag = 1 << iota
 	closeFlag
 	resumeOnLossFlag
+	seatedFlag
 )
 
 var errDamagedEntry = errors.New("a Raft log entry is damaged")
@@ -66,11 +69,14 @@ func (s *scanner) reading() ledger.Reading {
 // encodeLease leaves out what the level does not store.
 func encodeLease(batch *coordinator.Batch, level coordinator.Level) []byte {
 	const usualRequestBytes = 88
-	out := make([]byte, 0, usualRequestBytes*(1+len(batch.Requests)+len(batch.Seats)))
+	out := make([]byte, 0, usualRequestBytes*(1+len(batch.Requests)+len(batch.Seats)+len(batch.Stocks)))
 	if level < coordinator.SeatsLevel {
 		return appendRequests(appendInts(out, leaseCommand), batch)
 	}
-	return appendSeats(appendRequests(appendInts(out, seatsLeaseCommand), batch), batch)
+	if len(batch.Stocks) == 0 {
+		return appendSeats(appendRequests(appendInts(out, seatsLeaseCommand), batch), batch)
+	}
+	return appendStocks(appendSeats(appendRequests(appendInts(out, stocksLeaseCommand), batch), batch), batch.Stocks)
 }
 
 func appendRequests(out []byte, batch *coordinator.Batch) []byte {
@@ -118,7 +124,7 @@ func flag(set bool, bit int64) int64 {
 // lease reads a lease command into batch, reusing its slices.
 func (s *scanner) lease(batch *coordinator.Batch) {
 	batch.Region, batch.EstimateMs = s.text(), s.int()
-	batch.Seen, batch.Requests, batch.Seats = batch.Seen[:0], batch.Requests[:0], batch.Seats[:0]
+	batch.Seen, batch.Requests, batch.Seats, batch.Stocks = batch.Seen[:0], batch.Requests[:0], batch.Seats[:0], batch.Stocks[:0]
 	for range s.count() {
 		batch.Seen = append(batch.Seen, coordinator.Epoch(s.int()))
 	}

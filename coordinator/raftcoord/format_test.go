@@ -139,9 +139,14 @@ func TestBatchesSurviveTheLog(t *testing.T) {
 		kind := in.int()
 		in.lease(&got)
 		in.seats(&got)
+		wantKind := int64(seatsLeaseCommand)
+		if len(want.Stocks) > 0 {
+			wantKind = stocksLeaseCommand
+			in.stocks(&got)
+		}
 		// coordinatord judges Changes before it leases, and no ledger reads it.
 		unlogged := cmpopts.IgnoreFields(coordinator.SeatRequest{}, "Changes")
-		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), unlogged); diff != "" || kind != seatsLeaseCommand || in.more() || in.damaged {
+		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), unlogged); diff != "" || kind != wantKind || in.more() || in.damaged {
 			t.Fatalf("read command %d, leaving %+v:\n%s", kind, in, diff)
 		}
 	})

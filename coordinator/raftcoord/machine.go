@@ -11,6 +11,7 @@ import (
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/ledger"
 	"github.com/tranche/tranche/internal/store/level"
+	"github.com/tranche/tranche/internal/store/stockmem"
 )
 
 // errLevelRose answers a batch that was encoded for level 1 and applied at a higher
@@ -105,6 +106,7 @@ func (m *machine) applyEntry(entry []byte) ([]outcome, error) {
 		return nil, errDamagedEntry
 	}
 	m.books.Expire(m.meta.ClockMs)
+	m.stocks.Expire(m.meta.ClockMs)
 	m.noteLevel()
 	return outcomes, nil
 }
@@ -123,12 +125,15 @@ func (m *machine) applyCommand(in *scanner, reading ledger.Reading) (answer outc
 		if in.lease(&m.scratch); m.meta.HasSeats() {
 			answer.err = errLevelRose
 		} else if !in.damaged {
-			answer.result, answer.err = ledger.Lease(&m.meta, m.books, &m.scratch, reading)
+			answer = m.leaseScratch(reading)
 		}
-	case seatsLeaseCommand:
+	case seatsLeaseCommand, stocksLeaseCommand:
 		in.lease(&m.scratch)
-		if in.seats(&m.scratch); !in.damaged {
-			answer.result, answer.err = ledger.Lease(&m.meta, m.books, &m.scratch, reading)
+		if in.seats(&m.scratch); kind == stocksLeaseCommand {
+			in.stocks(&m.scratch)
+		}
+		if !in.damaged {
+			answer = m.leaseScratch(reading)
 		}
 	case fenceCommand:
 		if order := in.fence(); !in.damaged {
@@ -149,10 +154,17 @@ func (m *machine) applyCommand(in *scanner, reading ledger.Reading) (answer outc
 	return answer, err
 }
 
+func (m *machine) leaseScratch(reading ledger.Reading) (answer outcome) {
+	if answer.result, answer.err = ledger.Lease(&m.meta, m.books, &m.scratch, reading); answer.err == nil {
+		answer.result.Stocks = m.stocks.Lease(&m.meta, &m.scratch)
+	}
+	return answer
+}
+
 // reset makes way for a backup's records. The fence is part of the same step,
 // so a restore that stops half-way is safe.
 func (m *machine) reset(backup *ledger.Meta, reading ledger.Reading) {
-	m.books = &ledger.Books{}
+	m.books, m.stocks = &ledger.Books{}, stockmem.Stocks{}
 	m.meta.ClockMs, m.meta.Regions = max(m.meta.ClockMs, backup.ClockMs), backup.Regions
 	_ = m.meta.Observe(reading, append(backup.Known, backup.Epoch), 0) // Without an estimate no reading is refused.
 	m.meta.Fence(coordinator.FenceOrder{Action: coordinator.DeclareLoss}, reading)
@@ -167,7 +179,7 @@ func (m *machine) reset(backup *ledger.Meta, reading ledger.Reading) {
 func (m *machine) copy() (state, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return state{m.meta.Clone(), m.books.Snapshot(), m.copyShelves()}, m.failure()
+	return state{m.meta.Clone(), m.books.Snapshot(), m.stocks.Snapshot(), m.copyShelves()}, m.failure()
 }
 
 func (m *machine) status() coordinator.Status {

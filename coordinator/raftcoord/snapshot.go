@@ -8,9 +8,11 @@ import (
 	"hash/crc32"
 	"io"
 	"iter"
+	"strings"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/ledger"
+	"github.com/tranche/tranche/internal/store/stockmem"
 )
 
 // A snapshot, which is also a backup, is the magic text, a version byte and then
@@ -18,7 +20,7 @@ import (
 // frame is its length and CRC-32C, in 4 little-endian bytes each, and its body.
 // A page is a policy, a window, and then keys with their records. The version is the
 // store's feature level. From 2, a page of a book of seats has an empty string in front,
-// and a page of a shelf has two.
+// a page of a shelf has two, and one of a stock has three and an algorithm and a window's length.
 const (
 	snapshotMagic   = "tranche-raft-snapshot\n"
 	snapshotVersion = byte(coordinator.NewestLevel)
@@ -35,8 +37,9 @@ var (
 
 // state is all that the log decides.
 type state struct {
-	meta  ledger.Meta
-	books *ledger.Books
+	meta   ledger.Meta
+	books  *ledger.Books
+	stocks stockmem.Stocks
 	shelfState
 }
 
@@ -83,24 +86,33 @@ func (s *state) pages() iter.Seq[[]byte] {
 				page = appendText(page, "")
 			}
 			page = appendInts(appendText(page, id.Policy), id.Window.StartMs, id.Window.EndMs)
-			heading := len(page)
-			for key, record := range s.books.Records(id) {
-				if page = appendText(appendText(page, key), string(record)); len(page) < pageBytes {
-					continue
-				}
-				if !yield(page) {
-					return
-				}
-				page = page[:heading]
-			}
-			if len(page) > heading && !yield(page) {
+			if !yieldPages(&page, s.books.Records(id), yield) {
 				return
 			}
 		}
+		s.stockPages(yield)
 	}
 }
 
+// yieldPages adds records to a page that holds only its heading, and yields it each time that it fills.
+func yieldPages[Record ~string](page *[]byte, records iter.Seq2[string, Record], yield func([]byte) bool) bool {
+	heading := len(*page)
+	for key, record := range records {
+		if *page = appendText(appendText(*page, key), string(record)); len(*page) < pageBytes {
+			continue
+		}
+		if !yield(*page) {
+			return false
+		}
+		*page = (*page)[:heading]
+	}
+	return len(*page) == heading || yield(*page)
+}
+
 func (s *state) loadPage(page string) error {
+	if rest, found := strings.CutPrefix(page, stockPageMark); found {
+		return s.loadStockPage(rest)
+	}
 	in := scanner{rest: page}
 	id := ledger.BookID{Policy: in.text()}
 	if id.Policy == "" {

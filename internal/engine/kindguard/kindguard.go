@@ -73,7 +73,7 @@ func (g *Guard) Lease(ctx context.Context, batch coordinator.Batch, lease Lease)
 	seats := seatsAsRequests(batch.Seats)
 	for _, requests := range [...][]coordinator.Request{batch.Requests, seats} {
 		claimed := batch
-		claimed.Requests, claimed.Seats = requests, nil
+		claimed.Requests, claimed.Seats, claimed.Stocks = requests, nil, nil
 		if err := g.claim(ctx, claimed, lease); err != nil {
 			return coordinator.Result{}, err
 		}

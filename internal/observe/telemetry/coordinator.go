@@ -103,6 +103,13 @@ func (s *Store) Lease(ctx context.Context, store coordinator.GlobalCoordinator, 
 	for i := range result.Seats {
 		s.seats.WithLabelValues(policyLabel(batch.Seats[i].Policy), label(result.Seats[i].Outcome.String())).Inc()
 	}
+	for i := range result.Stocks {
+		counter := s.requests
+		if batch.Stocks[i].Key == "" {
+			counter = s.seats
+		}
+		counter.WithLabelValues(policyLabel(batch.Stocks[i].Stock.Policy), label(result.Stocks[i].Outcome.String())).Inc()
+	}
 	return result, err
 }
 

@@ -119,7 +119,7 @@ func (t *Telemetry) lease(ctx context.Context, name string, to coordinator.Globa
 		return to.Lease(ctx, batch)
 	}
 	ctx, span := t.tracing.tracer.Start(ctx, name, trace.WithSpanKind(trace.SpanKindClient),
-		trace.WithAttributes(attribute.String("tranche.region", batch.Region), attribute.Int("tranche.requests", len(batch.Requests))))
+		trace.WithAttributes(attribute.String("tranche.region", batch.Region), attribute.Int("tranche.requests", len(batch.Requests)+len(batch.Stocks))))
 	defer span.End()
 	carrier := propagation.MapCarrier{}
 	traceContext.Inject(ctx, carrier)

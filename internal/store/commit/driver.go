@@ -12,7 +12,7 @@ import (
 // Bounds on a round, which keep it within etcd's default request size.
 const (
 	maxRequests = 1024
-	// MaxEntries bounds the entries that an update reads, and those that it puts.
+	// MaxEntries bounds the entries that an update reads, and those that it puts or deletes.
 	MaxEntries = 2 * maxRequests
 	// spareEntries covers the last seat to join a round, which may read 70 entries,
 	// and the pages that the round's recalls fill beyond each roster's first.
@@ -29,7 +29,7 @@ const (
 // ErrSlow is the cause with which the context of a stalled call ends.
 var ErrSlow = errors.New("the store did not answer in time")
 
-// Driver is a store of one header and many entries. Ids sort by expiry.
+// Driver is a store of one header and many entries. The ids of windows' entries sort by expiry.
 type Driver interface {
 	// Read returns the header and those of the ids that exist.
 	Read(ctx context.Context, ids []string) (Snapshot, error)
@@ -37,6 +37,8 @@ type Driver interface {
 	// that no other update came between. It may call decide again on a later
 	// snapshot. It reports whether expired entries may remain. Calls never overlap.
 	Update(ctx context.Context, ids []string, decide Decide) (backlog bool, err error)
+	// Range returns the first entries of a span, in order. It may overlap an update.
+	Range(ctx context.Context, span Span, limit int, withValues bool) ([]Entry, error)
 }
 
 // Decide turns a snapshot into a change. It does no I/O.
@@ -61,7 +63,13 @@ type Change struct {
 	// IDs and Values are the entries to put, in pairs.
 	IDs    []string
 	Values [][]byte
+	// Deleted names other entries, each once. Some may not exist.
+	Deleted []string
 	// ExpiredBefore, unless empty, asks for the first MaxEntries entries whose
 	// ids sort before it to be deleted. That keeps pace with any rate of puts.
 	ExpiredBefore string
+}
+
+func (c *Change) put(id string, value []byte) {
+	c.IDs, c.Values = append(c.IDs, id), append(c.Values, value)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/ledger"
+	"github.com/tranche/tranche/internal/protocol/stockledger"
 	"github.com/tranche/tranche/internal/store/level"
 )
 
@@ -14,14 +15,16 @@ type job struct {
 	ctx context.Context
 	// edit may run several times, each on a later header. Only the last is stored.
 	edit func(*ledger.Meta, ledger.Reading)
-	// batch loses its requests and seats as rounds commit them, and result gains their replies.
+	// batch loses its requests, seats and stocks as rounds commit them, and result gains their replies.
 	batch  coordinator.Batch
 	result coordinator.Result
 	done   chan error
 }
 
 // weight is how much of a round the job fills.
-func (j *job) weight() int { return max(len(j.batch.Requests)+len(j.batch.Seats), 1) }
+func (j *job) weight() int { return max(j.left(), 1) }
+
+func (j *job) left() int { return len(j.batch.Requests) + len(j.batch.Seats) + len(j.batch.Stocks) }
 
 // memory is what this process knows that the store once held. A store that holds
 // less was restored from a backup, or emptied.
@@ -38,26 +41,31 @@ type round struct {
 	before, after memory
 	sweep         bool
 	levels        *level.Memory
-	// level is the store's, if the round commits.
-	level coordinator.Level
+	// level and clockMs are the store's, if the round commits.
+	level   coordinator.Level
+	clockMs int64
 }
 
-// part is the first requests of a job, as many as fit. Its seats follow its last request.
+// part is the first requests of a job, as many as fit. Its seats follow its last request, and its stocks its last seat.
 type part struct {
 	job      *job
 	requests []coordinator.Request
 	seats    []coordinator.SeatRequest
+	stocks   []coordinator.StockRequest
 
 	// reached is false if the part was left for a later round.
 	reached bool
 	result  coordinator.Result
 	err     error
+	// ignoredStocks is set if the store is at a level that has none.
+	ignoredStocks bool
 }
 
-// newRound takes requests, in order, until their count or their ids fill it.
-func newRound(waiting []*job, before memory, levels *level.Memory, sweep bool) *round {
+// newRound takes marks that are due, and then requests, in order, until their count or their ids fill it.
+func newRound(waiting []*job, before memory, levels *level.Memory, sweep bool, due *[]string) *round {
 	r := &round{before: before, levels: levels, sweep: sweep}
 	r.view.withSeats = levels.Level() != coordinator.FirstLevel
+	*due = r.view.includeDue(*due)
 	room := maxRequests
 	for _, j := range waiting {
 		if room == 0 || r.view.full() {
@@ -66,9 +74,12 @@ func newRound(waiting []*job, before memory, levels *level.Memory, sweep bool) *
 		p := part{job: j, requests: r.view.includeRequests(j.batch.Requests[:min(len(j.batch.Requests), room)])}
 		if len(p.requests) == len(j.batch.Requests) {
 			p.seats = r.view.includeSeats(j.batch.Seats[:min(len(j.batch.Seats), room-len(p.requests))])
+			if len(p.seats) == len(j.batch.Seats) {
+				p.stocks = r.view.includeStocks(j.batch.Stocks[:min(len(j.batch.Stocks), room-len(p.requests)-len(p.seats))])
+			}
 		}
 		r.parts = append(r.parts, p)
-		room -= max(len(p.requests)+len(p.seats), 1)
+		room -= max(len(p.requests)+len(p.seats)+len(p.stocks), 1)
 	}
 	return r
 }
@@ -86,6 +97,7 @@ func (r *round) decide(snapshot Snapshot) (Change, error) {
 	}
 	meta.Raise(r.levels.Least(meta.IsNew()))
 	r.view.load(snapshot.Values)
+	r.view.deleteIdle(meta.ClockMs)
 	r.after = r.before
 	room := maxValueBytes
 	for i := range r.parts {
@@ -98,16 +110,16 @@ func (r *round) decide(snapshot Snapshot) (Change, error) {
 			r.after = memory{epoch: meta.Epoch, updates: snapshot.Updates + 1}
 		}
 	}
-	r.level = meta.FeatureLevel()
-	change := Change{Header: meta.Encode()}
-	change.IDs, change.Values = r.view.changed()
+	r.level, r.clockMs = meta.FeatureLevel(), meta.ClockMs
+	change := r.view.changed()
+	change.Header = meta.Encode()
 	if r.sweep {
 		change.ExpiredBefore = expiredBefore(meta.ClockMs)
 	}
 	return change, nil
 }
 
-// apply runs as many of the part's requests and seats as fit in room, and at least one.
+// apply runs as many of the part's requests, seats and stocks as fit in room, and at least one.
 func (r *round) apply(p *part, meta *ledger.Meta, snapshot Snapshot, room *int) (coordinator.Result, error) {
 	batch := p.job.batch
 	batch.Seen = append(slices.Clip(batch.Seen), r.before.epoch)
@@ -119,11 +131,18 @@ func (r *round) apply(p *part, meta *ledger.Meta, snapshot Snapshot, room *int) 
 	if batch.Seats, err = fitting(p.seats, room, r.view.chargeSeat); err != nil {
 		return coordinator.Result{}, err
 	}
+	if batch.Stocks, err = fitting(p.stocks, room, r.view.chargeStock); err != nil {
+		return coordinator.Result{}, err
+	}
 	result, err := ledger.Lease(meta, &r.view, &batch, ledger.Read(snapshot.Now, snapshot.Incarnation))
-	if err == nil && p.job.edit != nil {
+	if err != nil {
+		return coordinator.Result{}, err
+	}
+	result.Stocks, p.ignoredStocks = stockledger.Lease(meta, &r.view, &batch), !meta.HasSeats()
+	if p.job.edit != nil {
 		p.job.edit(meta, ledger.Read(snapshot.Now, snapshot.Incarnation))
 	}
-	return result, err
+	return result, nil
 }
 
 // fitting returns the first items, up to the one whose charge uses up room.
@@ -139,7 +158,7 @@ func fitting[Item any](items []Item, room *int, charge func(*Item) (int, error))
 }
 
 // finish answers the jobs that the round completed or failed, and returns those
-// that have requests or seats left.
+// that have something left.
 func (r *round) finish(err error) (unfinished []*job) {
 	for i := range r.parts {
 		p := &r.parts[i]
@@ -154,10 +173,15 @@ func (r *round) finish(err error) (unfinished []*job) {
 		default:
 			j.batch.Requests, j.batch.Seats = j.batch.Requests[len(p.result.Replies):], j.batch.Seats[len(p.result.Seats):]
 			p.result.Seats = append(j.result.Seats, p.result.Seats...)
+			j.batch.Stocks, p.result.Stocks = j.batch.Stocks[len(p.result.Stocks):], append(j.result.Stocks, p.result.Stocks...)
+			if p.ignoredStocks {
+				// A batch gets every reply or none, even if an upgrade comes between its rounds.
+				j.batch.Stocks, p.result.Stocks = nil, nil
+			}
 			if len(j.result.Replies) > 0 {
 				p.result.Replies = append(j.result.Replies, p.result.Replies...)
 			}
-			if j.result = p.result; len(j.batch.Requests)+len(j.batch.Seats) == 0 {
+			if j.result = p.result; j.left() == 0 {
 				j.done <- nil
 			} else {
 				unfinished = append(unfinished, j)

@@ -54,7 +54,7 @@ func (s *Store) Lease(ctx context.Context, batch coordinator.Batch) (coordinator
 	}
 	// The writer may still hold the job after its caller has given up.
 	batch.Seen, batch.Requests = slices.Clone(batch.Seen), slices.Clone(batch.Requests)
-	batch.Seats = slices.Clone(batch.Seats)
+	batch.Seats, batch.Stocks = slices.Clone(batch.Seats), cloneStocks(batch.Stocks)
 	for i := range batch.Seats {
 		batch.Seats[i].Cursors = slices.Clone(batch.Seats[i].Cursors)
 	}

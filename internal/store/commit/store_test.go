@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -21,6 +22,8 @@ type mapDriver struct {
 	state   commit.Snapshot
 	latency time.Duration
 	ahead   time.Duration
+	// searched is called when a Range has found something, before it returns.
+	searched func()
 }
 
 func (d *mapDriver) Read(context.Context, []string) (commit.Snapshot, error) {
@@ -48,8 +51,26 @@ func (d *mapDriver) Update(ctx context.Context, ids []string, decide commit.Deci
 		for i, id := range change.IDs {
 			state.Values[id] = change.Values[i]
 		}
+		for _, id := range change.Deleted {
+			delete(state.Values, id)
+		}
 	})
 	return false, err
+}
+
+func (d *mapDriver) Range(_ context.Context, span commit.Span, limit int, _ bool) (entries []commit.Entry, _ error) {
+	d.edit(func(state *commit.Snapshot) {
+		for id, value := range state.Values {
+			if id >= span.From && id < span.To {
+				entries = append(entries, commit.Entry{ID: id, Value: value})
+			}
+		}
+	})
+	slices.SortFunc(entries, func(a, b commit.Entry) int { return strings.Compare(a.ID, b.ID) })
+	if d.searched != nil && len(entries) > 0 {
+		d.searched()
+	}
+	return entries[:min(len(entries), limit)], nil
 }
 
 func (d *mapDriver) edit(change func(*commit.Snapshot)) {

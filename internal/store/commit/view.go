@@ -27,24 +27,29 @@ func recordID(bookPrefix, key string) string { return bookPrefix + "/" + key }
 // expiredBefore sorts after the ids of every window that has ended, and before the rest.
 func expiredBefore(clockMs int64) string { return fmt.Sprintf("%016d", clockMs+1) }
 
-// view is the entries that a round needs. It implements [ledger.Records].
+// view is the entries that a round needs. It implements [ledger.Records] and [stockledger.Records].
 type view struct {
 	// withSeats is false for a store at level 1, which has no rosters to read.
 	withSeats bool
 	books     map[ledger.BookID]*book
+	stocks    map[coordinator.StockID]*stock
 	ids       []string
-	// rosters counts the books of seats. Each may gain a page that was not read.
-	rosters int
+	// unread counts the entries that may change without being read: marks, and a page in each book of seats.
+	unread int
 	// idBytes is what the ids add to a request.
 	idBytes int
 }
 
 type book struct {
-	prefix  string
+	tally
 	entries map[string]*entry
 	// seats is the book of seats that goes with a book of ledgers, once it is included.
 	seats *book
+}
 
+// tally is the count of keys in a book or a stock.
+type tally struct {
+	prefix           string
 	keys, storedKeys int64
 	err              error
 }
@@ -57,11 +62,16 @@ type entry struct {
 	charged bool
 }
 
-func (b *book) countID() string { return b.prefix + "#" }
+func (t *tally) countID() string { return t.prefix + "#" }
+
+func (t *tally) loadCount(values map[string][]byte) {
+	t.storedKeys, t.err = parseCount(values[t.countID()])
+	t.keys = t.storedKeys
+}
 
 // full reports whether the view has no room for another request or seat.
 func (v *view) full() bool {
-	return v.idBytes >= maxIDBytes || len(v.ids)+v.rosters >= MaxEntries-spareEntries
+	return v.idBytes >= maxIDBytes || len(v.ids)+v.unread >= MaxEntries-spareEntries
 }
 
 // includeRequests adds what the first requests read to what will be loaded, and returns those that fit.
@@ -104,7 +114,7 @@ func (v *view) includeBook(id ledger.BookID) *book {
 		id.Seats = true
 		b.seats = v.addBook(id)
 		v.includeKey(b.seats, ledger.RosterKey)
-		v.rosters++
+		v.unread++
 	}
 	return b
 }
@@ -113,7 +123,7 @@ func (v *view) addBook(id ledger.BookID) *book {
 	if v.books == nil {
 		v.books = map[ledger.BookID]*book{}
 	}
-	b := &book{prefix: bookPrefix(id), entries: map[string]*entry{}}
+	b := &book{tally: tally{prefix: bookPrefix(id)}, entries: map[string]*entry{}}
 	v.books[id] = b
 	return b
 }
@@ -138,9 +148,11 @@ func (v *view) addID(id string) {
 // load replaces the view's contents. An unreadable entry keeps its error, so
 // that it fails only the batches that name it.
 func (v *view) load(values map[string][]byte) {
+	for _, s := range v.stocks {
+		s.load(values)
+	}
 	for id, b := range v.books {
-		b.storedKeys, b.err = parseCount(values[b.countID()])
-		b.keys = b.storedKeys
+		b.loadCount(values)
 		for key, e := range b.entries {
 			*e = entry{id: e.id}
 			if value, found := values[e.id]; found {
@@ -226,17 +238,20 @@ func (v *view) Put(id ledger.BookID, key string, record ledger.Record) {
 }
 
 // changed returns the entries that differ from what was loaded.
-func (v *view) changed() (ids []string, values [][]byte) {
-	ids, values = make([]string, 0, len(v.ids)), make([][]byte, 0, len(v.ids))
+func (v *view) changed() Change {
+	change := Change{IDs: make([]string, 0, len(v.ids)), Values: make([][]byte, 0, len(v.ids))}
 	for _, b := range v.books {
 		if b.keys != b.storedKeys {
-			ids, values = append(ids, b.countID()), append(values, strconv.AppendInt(nil, b.keys, 10))
+			change.put(b.countID(), strconv.AppendInt(nil, b.keys, 10))
 		}
 		for _, e := range b.entries {
 			if e.record != e.stored {
-				ids, values = append(ids, e.id), append(values, []byte(e.record))
+				change.put(e.id, []byte(e.record))
 			}
 		}
 	}
-	return ids, values
+	for _, s := range v.stocks {
+		s.addChanges(&change)
+	}
+	return change
 }

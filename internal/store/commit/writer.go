@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/store/level"
 )
 
@@ -31,13 +33,21 @@ type writer struct {
 	memory  memory
 	timeout time.Duration
 	sweepAt time.Time
+	idle    sweeper
 }
 
 func (w *writer) run(ctx context.Context) {
+	var searches sync.WaitGroup
+	defer searches.Wait()
 	for w.gather(ctx) {
-		r := newRound(w.waiting, w.memory, w.levels, !time.Now().Before(w.sweepAt))
+		r := newRound(w.waiting, w.memory, w.levels, !time.Now().Before(w.sweepAt), &w.idle.due)
 		lastTry := w.timeout == maxTimeout
 		err := w.commit(ctx, r)
+		if err != nil {
+			w.idle.due = nil // A later search finds them again.
+		} else if r.level >= coordinator.SeatsLevel {
+			w.idle.look(ctx, w.driver, r.clockMs, searches.Go)
+		}
 		if errors.Is(err, ErrSlow) && !lastTry {
 			continue // Jobs are safe to repeat, so those whose callers still wait go again.
 		}
@@ -48,16 +58,27 @@ func (w *writer) run(ctx context.Context) {
 	}
 }
 
-// gather waits for a job whose caller still waits, and takes up to a round's
-// worth. It returns false once ctx ends.
+// gather waits for a job whose caller still waits, or for marks to sweep, and takes up to
+// a round's worth. It returns false once ctx ends.
 func (w *writer) gather(ctx context.Context) bool {
 	for ctx.Err() == nil {
+		if len(w.idle.found) > 0 {
+			w.idle.take(<-w.idle.found)
+		}
 		w.takeQueued()
 		w.waiting = slices.DeleteFunc(w.waiting, func(j *job) bool { return j.ctx.Err() != nil })
 		if len(w.waiting) > 0 {
 			return true
 		}
+		var sweep <-chan time.Time
+		if len(w.idle.due) > 0 {
+			sweep = time.After(sweepPause)
+		}
 		select {
+		case <-sweep:
+			return true
+		case found := <-w.idle.found:
+			w.idle.take(found)
 		case j := <-w.queue:
 			w.waiting = append(w.waiting, j)
 		case <-ctx.Done():

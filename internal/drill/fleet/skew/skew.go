@@ -53,7 +53,7 @@ func StartCoordinator(f *fleet.Fleet, policies string, ahead time.Duration) (str
 	return server.URL(), nil
 }
 
-// shifted translates the times in leases and seats. A store has no calendar, so it does
+// shifted translates the times in leases, seats and stocks. A store has no calendar, so it does
 // not mind where its windows start. Operators' reports are not translated.
 type shifted struct {
 	*memcoord.Coordinator
@@ -69,11 +69,19 @@ func (s shifted) Lease(ctx context.Context, batch coordinator.Batch) (coordinato
 		batch.Requests[i].Window.StartMs -= s.aheadMs
 		batch.Requests[i].Window.EndMs -= s.aheadMs
 	}
-	batch.Seats = s.shift(batch.Seats)
+	batch.Seats, batch.Stocks = s.shift(batch.Seats), slices.Clone(batch.Stocks)
+	for i := range batch.Stocks {
+		r := &batch.Stocks[i]
+		r.Debts, r.Refunds, r.RefundByMs = shiftDebts(r.Debts, -s.aheadMs), shiftDebts(r.Refunds, -s.aheadMs), shiftTime(r.RefundByMs, -s.aheadMs)
+	}
 	result, err := s.Coordinator.Lease(ctx, batch)
 	result.NowMs += s.aheadMs
 	for i := range result.Replies {
 		result.Replies[i].NowMs += s.aheadMs
+	}
+	for i := range result.Stocks {
+		r := &result.Stocks[i]
+		r.NowMs, r.Debts = r.NowMs+s.aheadMs, shiftDebts(r.Debts, s.aheadMs)
 	}
 	return result, err
 }
@@ -90,4 +98,20 @@ func (s shifted) shift(seats []coordinator.SeatRequest) []coordinator.SeatReques
 		seats[i].Window.EndMs -= s.aheadMs
 	}
 	return seats
+}
+
+func shiftDebts(debts []coordinator.Debt, byMs int64) []coordinator.Debt {
+	debts = slices.Clone(debts)
+	for i := range debts {
+		debts[i].BackAtMs = shiftTime(debts[i].BackAtMs, byMs)
+	}
+	return debts
+}
+
+// shiftTime leaves a time that is not set alone.
+func shiftTime(atMs, byMs int64) int64 {
+	if atMs == 0 {
+		return 0
+	}
+	return atMs + byMs
 }
