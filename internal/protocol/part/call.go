@@ -1,0 +1,237 @@
+package part
+
+import (
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/check"
+	"github.com/tranche/tranche/internal/protocol/clock"
+	"github.com/tranche/tranche/internal/protocol/holder"
+)
+
+// A part of fewer calls than this would often stand idle between one call and the next.
+const smallPartCalls = 32
+
+// Call is an Ask that waits.
+type Call struct {
+	check.Call
+	// sent says that the step under way asks for it, and heard that a reply has come since it began.
+	sent, heard bool
+	// ownCreditBy is set if it waits for the holder's own credit to come back, and for no trip.
+	ownCreditBy clock.Mono
+}
+
+func (c *Call) unpaid() int64 { return c.Cost - c.Verdict.Receipt.Taken }
+
+// Outcome says what became of an Ask.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Decided Outcome = iota
+	// MustWait is followed by [Holder.Wait], or by [Holder.Refuse] if there is no room.
+	MustWait
+	// MustDraw is followed by a draw on the escrow, and [Holder.Drawn] if that pays.
+	MustDraw
+)
+
+// Take decides a call if it can. inLine keeps it behind the calls that are waiting.
+func (h *Holder) Take(env *Env, ask check.Ask, inLine bool) (Call, Outcome) {
+	call := Call{Call: check.Call{Ask: ask}}
+	crowded := env.Now.Sub(h.demand.lastCall) < env.pace()
+	if ask.Cost > 0 && !ask.Leased {
+		h.demand.note(env.Now, min(ask.Cost, env.Size))
+	}
+	inLine = inLine && h.lease != nil && h.lease.waiting.Len() > 0
+	if ask.Cost > 0 && ask.Cost <= h.available(env) && !inLine {
+		call.Verdict.Receipt = h.spend(env, ask.Cost)
+		h.conclude(env, &call, check.Admitted)
+		return call, Decided
+	}
+	if a := env.Allowance; a.Shared && !a.Lapsed && ask.Cost > 0 && ask.Cost <= a.Credits && !ask.Leased && !ask.Abandoned && !inLine {
+		return call, MustDraw
+	}
+	l := h.open(env)
+	switch hopeless := h.hopeless(env, &call, crowded); {
+	case env.Now < l.refusedUntil:
+		h.conclude(env, &call, l.refusal)
+	case ask.Cost == 0 && (l.foresees(env) || env.Link.Down && h.available(env) > 0):
+		h.conclude(env, &call, check.Admitted)
+	case hopeless && h.soonOwn(env, &call):
+		return call, MustWait
+	case hopeless:
+		h.conclude(env, &call, check.OverLimit)
+	case env.Link.Down || l.waiting.Full():
+		h.conclude(env, &call, check.Unavailable)
+	default:
+		return call, MustWait
+	}
+	return call, Decided
+}
+
+// hopeless reports whether a trip would not serve the call. A holder that is short of credit
+// fetches all that it may in the background, so a crowd of calls need not wait for that.
+func (h *Holder) hopeless(env *Env, call *Call, crowded bool) bool {
+	l := h.lease
+	if call.Cost == 0 {
+		return false
+	}
+	if l.short && crowded && !env.Link.Down {
+		return true
+	}
+	return l.foresees(env) && !h.worthWaiting(env, call, l.queued)
+}
+
+// worthWaiting reports whether credit may come for a call, after the cost that is ahead of it.
+func (h *Holder) worthWaiting(env *Env, call *Call, ahead int64) bool {
+	f := &h.lease.forecast
+	coming := f.free(env.Now) + f.awaited - ahead
+	if call.Partial {
+		return coming > 0
+	}
+	return coming+max(h.unspent()-h.allowance, 0) >= call.Cost
+}
+
+// soonOwn lets a call wait for credit that a small part gets back within a round trip.
+// Small parts of a contested stock would otherwise admit far less than one whole would.
+func (h *Holder) soonOwn(env *Env, call *Call) bool {
+	l := h.lease
+	if l.forecast.rivals == 0 || call.Partial || h.usable/smallPartCalls >= call.Cost {
+		return false
+	}
+	if h.owed.fallsTo(h.usable-l.promised-call.Cost, h.perNs) > env.Now.Add(env.pace()) {
+		return false
+	}
+	call.ownCreditBy = env.Now.Add(env.pace())
+	return true
+}
+
+// Wait queues a call that [Holder.Take] could not decide.
+func (h *Holder) Wait(call *Call) {
+	h.lease.waiting.Add(call)
+	h.lease.count(call)
+}
+
+// Refuse gives such a call its verdict instead.
+func (h *Holder) Refuse(env *Env, call *Call) { h.conclude(env, call, check.Unavailable) }
+
+// Cancel gives a verdict to a waiting call that has none.
+func (h *Holder) Cancel(env *Env, call *Call) {
+	if !call.Cancel() {
+		return
+	}
+	if (call.heard || call.ownCreditBy != 0) && !env.Link.Down {
+		h.conclude(env, call, check.OverLimit)
+	} else {
+		h.conclude(env, call, check.Unavailable)
+	}
+	h.serveWaiting(env)
+}
+
+// conclude sets a call's verdict. One that takes what is left takes it now.
+func (h *Holder) conclude(env *Env, call *Call, reason check.Reason) {
+	v := &call.Verdict
+	if call.Partial && reason != check.Admitted {
+		if h.pay(env, call, min(call.unpaid(), h.available(env))); call.Cost > 0 && call.unpaid() == 0 {
+			reason = check.Admitted
+		}
+	}
+	h.estimate(env)
+	v.Reason, v.Limit, v.Remaining = reason, env.Size, h.elsewhere+max(h.unspent(), 0)
+	wholeAt := max(h.wholeAt, min(h.owed.fallsTo(0, h.perNs), env.Now.Add(stretched(env.refill()))))
+	switch reason {
+	case check.OverLimit:
+		v.RetryAfter = h.retryAt(env, min(call.unpaid(), env.Size)).Sub(env.Now)
+		v.Remaining = min(v.Remaining, max(call.unpaid()-1, 0))
+	case check.Fenced:
+		if v.Remaining, v.RetryAfter = h.available(env), h.lease.opensAt.Sub(env.Now); env.is(coordinator.TokenBucket) {
+			wholeAt = h.lease.opensAt.Add(env.refill())
+			v.RetryAfter += time.Duration(float64(stretched(env.refill())) * float64(min(call.Cost, env.Size)) / float64(max(env.Size, 1)))
+		}
+	case check.TooManyKeys:
+		v.RetryAfter = aloneLasts
+	default:
+	}
+	if v.RetryAfter = (v.RetryAfter + time.Millisecond - 1).Truncate(time.Millisecond); env.Link.Clock.Known() {
+		v.ResetAtMs = env.Link.Clock.Span(max(wholeAt, env.Now.Add(v.RetryAfter))).LatestMs + 1
+	}
+}
+
+// pay adds a cost from the holder's own part to what a call has taken.
+func (h *Holder) pay(env *Env, call *Call, cost int64) {
+	if receipt := h.spend(env, cost); call.Verdict.Receipt.Taken == 0 {
+		call.Verdict.Receipt = receipt
+	} else {
+		call.Verdict.Receipt.Taken += cost
+	}
+}
+
+// serveWaiting pays for the calls that the holder's own part now can, and that no step asks for.
+func (h *Holder) serveWaiting(env *Env) {
+	h.lease.serve(func(call *Call) bool {
+		switch {
+		case call.sent || call.Cost == 0:
+			return false
+		case call.unpaid() <= h.available(env):
+			h.pay(env, call, call.unpaid())
+			h.conclude(env, call, check.Admitted)
+		case call.ownCreditBy != 0 && env.Now > call.ownCreditBy:
+			h.conclude(env, call, check.OverLimit)
+		default:
+			return false
+		}
+		return true
+	})
+}
+
+// serveCharged gives a reply's charge to the calls that its step asked for, in the ledger's
+// order, and returns what is left.
+func (h *Holder) serveCharged(env *Env, charged int64, askedAt clock.Mono) int64 {
+	h.lease.serve(func(call *Call) bool {
+		if !call.sent {
+			return false
+		}
+		taken := min(call.unpaid(), charged)
+		if taken == 0 || taken < call.unpaid() && !call.Partial {
+			return false
+		}
+		if receipt := &call.Verdict.Receipt; receipt.Taken == 0 {
+			*receipt = check.Receipt{At: askedAt, From: check.FromPool}
+		}
+		call.Verdict.Receipt.Taken, charged = call.Verdict.Receipt.Taken+taken, charged-taken
+		if h.noteSpent(taken, askedAt, env.Policy.Memory()); call.unpaid() > 0 {
+			return false
+		}
+		h.conclude(env, call, check.Admitted)
+		return true
+	})
+	return charged
+}
+
+// denyHopeless ends the wait of the calls for which a reply shows no credit coming.
+func (h *Holder) denyHopeless(env *Env) {
+	ahead := int64(0)
+	h.lease.serve(func(call *Call) bool {
+		asked := call.sent
+		call.sent, call.heard = false, true
+		switch {
+		case call.ownCreditBy != 0, !asked && env.Policy.Mode == holder.Strict:
+			return false
+		case call.Cost == 0:
+			h.conclude(env, call, check.Admitted)
+		case h.worthWaiting(env, call, ahead):
+			ahead += call.unpaid()
+			return false
+		default:
+			h.conclude(env, call, check.OverLimit)
+		}
+		return true
+	})
+}
+
+func (h *Holder) refuseWaiting(env *Env, reason check.Reason) {
+	h.lease.serve(func(call *Call) bool {
+		h.conclude(env, call, reason)
+		return true
+	})
+}

@@ -1,0 +1,85 @@
+package part
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/check"
+	"github.com/tranche/tranche/internal/protocol/clock"
+	"github.com/tranche/tranche/internal/protocol/ledger"
+	"github.com/tranche/tranche/internal/protocol/stock"
+)
+
+// drawn is what this process has admitted from an allowance that the escrow counts, and
+// must hand over if the key is recalled. A bucket's calls come back in the order of the whole
+// region's, so there it keeps the region's debt as of its last draw, and its own part of that.
+type drawn struct {
+	debt
+	ownAmount int64
+	perNs     float64
+	// low says that the last draw left little of the allowance.
+	low bool
+}
+
+func (d *drawn) own() debt {
+	if d.perNs > 0 && d.ownAmount < d.Amount {
+		return debt{Owed: stock.Owed{Amount: d.ownAmount}}
+	}
+	return d.debt
+}
+
+func (d *drawn) undo(amount int64, at clock.Mono, memory time.Duration) int64 {
+	if memory > 0 {
+		return d.remove(amount, at, memory)
+	}
+	amount = min(amount, d.ownAmount)
+	d.ownAmount -= amount
+	return amount
+}
+
+func (h *Holder) ageDrawn(env *Env) {
+	if d := h.drawn; d != nil {
+		if d.advance(env.Now, d.perNs); d.own().Amount == 0 {
+			h.drawn = nil
+		}
+	}
+}
+
+// prefetching reports whether a part should take over from a shared allowance that is running out.
+func (h *Holder) prefetching(env *Env) bool {
+	return h.drawn != nil && h.drawn.low && !env.Leaving && env.Now < h.demand.idleAt(env.pace())
+}
+
+// Draw returns the request that asks the escrow to pay for a call, out of a seat's allowance.
+func Draw(env *Env, seat coordinator.HolderID, cost int64) coordinator.StockRequest {
+	r := env.Policy.request(env.Key, seat)
+	// Each seat has stocks of its own.
+	r.Stock.Policy = fmt.Sprintf("%x/%x", uint64(ledger.HashOf(r.Stock.Policy)), uint64(seat))
+	r.Terms.Limit, r.RefillUs, r.Calls = env.Allowance.Credits, env.RefillUs, []coordinator.Calls{{Cost: cost, Count: 1}}
+	return r
+}
+
+// Drawn admits a call that the escrow has charged. The seat must be the same, and still cover the key.
+func (h *Holder) Drawn(env *Env, call *Call, reply *coordinator.StockReply) {
+	if h.drawn == nil {
+		h.drawn = &drawn{debt: debt{at: env.Now}}
+	}
+	d, memory, owed := h.drawn, env.Policy.Memory(), stock.Owed{}
+	for _, debt := range reply.Debts {
+		owed.Add(debt)
+	}
+	if d.low = reply.Pool-owed.Amount <= reply.Pool/2; memory > 0 {
+		d.add(call.Cost, env.Now, memory)
+	} else {
+		// Replies may pass each other, so the larger debt stands.
+		if float64(owed.Amount)-owed.Progress > float64(d.Amount)-d.Progress {
+			d.Owed = owed
+		}
+		d.ownAmount, d.perNs = min(d.ownAmount+call.Cost, coordinator.MaxLimit), env.perNs(reply.Pool, reply.RefillUs)
+	}
+	h.noteSpent(call.Cost, env.Now, memory)
+	call.Verdict.Receipt = check.Receipt{Taken: call.Cost, At: env.Now, From: check.FromEscrow}
+	h.wholeAt = max(h.wholeAt, d.fallsTo(0, d.perNs))
+	h.conclude(env, call, check.Admitted)
+}

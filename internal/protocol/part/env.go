@@ -1,0 +1,90 @@
+package part
+
+import (
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/clock"
+	"github.com/tranche/tranche/internal/protocol/holder"
+	"github.com/tranche/tranche/internal/protocol/seat"
+	"github.com/tranche/tranche/internal/protocol/stock"
+	"github.com/tranche/tranche/internal/protocol/wallet"
+)
+
+const (
+	// Trips for one key leave at least this far apart, however near the store.
+	shortestPace = 20 * time.Millisecond
+	// Clocks run within one part in this many of each other.
+	driftParts = 2000
+)
+
+// Policy is what holders read of a policy. It never changes.
+type Policy struct {
+	stock.Rule
+	Mode holder.Mode
+	// Seats has the policy's name, and terms for a key with no override.
+	Seats seat.Policy
+}
+
+// Memory is how long this process must count a call: a window if it slides, and otherwise 0.
+func (p *Policy) Memory() time.Duration {
+	if p.Algorithm != coordinator.SlidingWindow {
+		return 0
+	}
+	return stretched(p.Window)
+}
+
+func (p *Policy) request(key string, id coordinator.HolderID) coordinator.StockRequest {
+	return coordinator.StockRequest{Stock: p.ID(p.Seats.Name), Key: key, Holder: id, Terms: p.Seats.Terms, RefillUs: p.RefillUs(p.Limit)}
+}
+
+// Allowance is what the process's seat gives one key.
+type Allowance struct {
+	Credits int64
+	// Shared says that the escrow counts it. Lapsed says that the seat awaits renewal.
+	Shared, Lapsed bool
+}
+
+// Env is everything outside a holder, for the length of one step.
+type Env struct {
+	Policy *Policy
+	Key    string
+	// Size and RefillUs are the key's, from its limit.
+	Size, RefillUs int64
+	Allowance      Allowance
+	// Leaving makes the holder give everything back, and ask for no part.
+	Leaving bool
+	Now     clock.Mono
+	Link    *wallet.Link
+	Random  func() uint64
+	// Tally is added to by each step.
+	Tally wallet.Tally
+}
+
+func (e *Env) is(algorithm coordinator.Algorithm) bool { return e.Policy.Algorithm == algorithm }
+
+// pace is how soon a trip may follow the last.
+func (e *Env) pace() time.Duration { return max(e.Link.RoundTrip, shortestPace) }
+
+func (e *Env) refill() time.Duration { return microseconds(e.RefillUs) }
+
+// perNs is the rate at which a part of a bucket refills, on this process's clock.
+func (e *Env) perNs(part, refillUs int64) float64 {
+	if !e.is(coordinator.TokenBucket) || part == 0 {
+		return 0
+	}
+	return float64(part) / float64(stretched(microseconds(refillUs)))
+}
+
+func milliseconds(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
+func microseconds(us int64) time.Duration { return time.Duration(us) * time.Microsecond }
+
+// stretched is a wait on this process's clock that surely lasts d on the coordinator's.
+func stretched(d time.Duration) time.Duration { return d + d/(driftParts-1) + 1 }
+
+// usableFor is how long after its request left a lease may be used. The margin covers
+// drift, and a next store whose clock is a little ahead.
+func usableFor(leaseMs int64) time.Duration {
+	lease := milliseconds(leaseMs)
+	return lease - lease/driftParts - min(lease/8, milliseconds(coordinator.FenceMarginMs))
+}

@@ -1,0 +1,104 @@
+package part
+
+import (
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/clock"
+	"github.com/tranche/tranche/internal/protocol/stock"
+)
+
+// A forecast is trusted this long. Others can only give credit back if they hold some, or by a refund.
+const aloneLasts, contestedLasts = time.Second, 200 * time.Millisecond
+
+// forecast is the ledger's pool as of the last reply. It is dated from when the request
+// left, so it says what a request that leaves now would find. The zero value knows nothing.
+type forecast struct {
+	pool                       int64
+	owed                       debt
+	perNs                      float64
+	elsewhere, awaited, rivals int64
+	// lag is how much later than forecast the credit has surely come back.
+	lag     time.Duration
+	staleAt clock.Mono
+}
+
+func newForecast(env *Env, reply *coordinator.StockReply, sent clock.Mono) forecast {
+	f := forecast{
+		pool: reply.Pool, elsewhere: reply.Elsewhere, awaited: reply.Awaited, rivals: reply.Rivals,
+		owed: debt{at: sent}, perNs: env.perNs(reply.Pool, reply.RefillUs),
+		lag: env.Now.Sub(sent) + 2*time.Millisecond, staleAt: env.Now.Add(aloneLasts),
+	}
+	if reply.Elsewhere > 0 {
+		f.staleAt = env.Now.Add(contestedLasts)
+	}
+	for _, d := range reply.Debts {
+		if f.owed.Add(d); d.BackAtMs > 0 {
+			f.owed.ticks = append(f.owed.ticks, tick{sent.Add(stretched(milliseconds(d.BackAtMs - reply.NowMs))), d.Amount})
+		}
+	}
+	return f
+}
+
+func (f *forecast) free(now clock.Mono) int64 {
+	f.owed.advance(max(now, f.owed.at), f.perNs)
+	return max(f.pool-f.owed.Amount, 0)
+}
+
+// fitsAt returns when the pool will surely have room for a cost, if nobody else calls.
+func (f *forecast) fitsAt(cost int64) clock.Mono {
+	if at := f.owed.fallsTo(f.pool-cost, f.perNs); at != clock.Never {
+		return at.Add(f.lag)
+	}
+	return clock.Never
+}
+
+// retryAt returns when a call of this cost will be admitted, if nobody else calls.
+func (h *Holder) retryAt(env *Env, cost int64) clock.Mono {
+	pace := env.pace()
+	if env.is(coordinator.Concurrency) {
+		// Nobody knows when a permit will be released.
+		return env.Now.Add(min(500*time.Millisecond, env.Policy.TTL/2))
+	}
+	// A part that goes back meanwhile takes its debt along, which is then dated a little later.
+	handover := pace
+	if env.is(coordinator.SlidingWindow) {
+		handover += milliseconds(stock.SlotMs(env.Policy.Window.Milliseconds()) + 2)
+	}
+	at := h.owed.fallsTo(h.usable-cost, h.perNs)
+	if at != clock.Never && at.Sub(env.Now) >= pace {
+		at = at.Add(handover)
+	}
+	// The pool serves only a call that is not one of a crowd.
+	at = min(at, max(h.lease.forecast.fitsAt(cost), env.Now.Add(pace)))
+	// At worst the whole stock is spent, in parts that have yet to go back.
+	worst := stretched(env.refill()) + handover
+	if env.is(coordinator.TokenBucket) {
+		worst = longestSilence + 2*pace + time.Duration(float64(worst)*float64(cost)/float64(max(env.Size, 1)))
+	}
+	return min(at, env.Now.Add(worst))
+}
+
+// estimate updates what callers are told of the rest of the stock.
+func (h *Holder) estimate(env *Env) {
+	l := h.lease
+	if l == nil || l.forecast.staleAt == 0 {
+		if h.elsewhere = max(env.Size-h.allowance, 0); h.drawn != nil {
+			h.elsewhere = max(h.elsewhere-h.drawn.Amount, 0)
+		}
+		return
+	}
+	f := &l.forecast
+	h.elsewhere = max(f.free(env.Now)+f.awaited-h.allowance+l.inTransit(), 0)
+	if env.is(coordinator.Concurrency) {
+		h.wholeAt = env.Now.Add(env.Policy.TTL)
+		return
+	}
+	h.wholeAt = env.Now
+	if f.owed.Amount > 0 {
+		h.wholeAt = min(f.owed.fallsTo(0, f.perNs), env.Now.Add(stretched(env.refill()))).Add(f.lag)
+	}
+	if f.elsewhere > f.awaited {
+		h.wholeAt = max(h.wholeAt, env.Now.Add(env.refill()))
+	}
+}

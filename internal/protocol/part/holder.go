@@ -1,0 +1,154 @@
+package part
+
+import (
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/check"
+	"github.com/tranche/tranche/internal/protocol/clock"
+)
+
+// Holder is one key in one process. The zero value has nothing and owes nothing.
+type Holder struct {
+	// owed is what this process must answer for: all that it admitted by itself, until the
+	// credit comes back or the debt is handed to the ledger.
+	owed debt
+	// spent is what may still be refunded. Its time is that of the last admission.
+	spent  debt
+	demand demand
+
+	// allowance is the seat's part, unless the escrow counts it. With the leased part it makes up
+	// usable, which refills at perNs and has done so since steadyAt.
+	allowance, usable int64
+	perNs             float64
+	steadyAt          clock.Mono
+	// The warm path serves until warmUntil, and leaves low unspent.
+	warmUntil clock.Mono
+	low       int64
+	// elsewhere is the rest of the stock, as far as it is thought to be unspent. It is whole at wholeAt.
+	elsewhere int64
+	wholeAt   clock.Mono
+
+	// lease is nil while the holder has no business with the ledger, and drawn while it has none with the escrow.
+	lease *lease
+	drawn *drawn
+}
+
+// Admit is the warm path, which needs no other step. It admits a call if that calls for no
+// trip. seatUntil is when the allowance lapses, and memory is [Policy.Memory].
+func (h *Holder) Admit(now clock.Mono, cost int64, seatUntil clock.Mono, memory time.Duration) (remaining int64, wholeAt clock.Mono, ok bool) {
+	if now = max(now, h.owed.at); now >= h.warmUntil || h.allowance > 0 && now >= seatUntil {
+		return 0, 0, false
+	}
+	if h.owed.advance(now, h.perNs); cost <= 0 || cost > h.unspent()-h.low {
+		return 0, 0, false
+	}
+	h.demand.note(now, cost)
+	h.owed.add(cost, now, memory)
+	h.noteSpent(cost, now, memory)
+	return h.elsewhere + h.unspent(), max(h.wholeAt, h.owed.fallsTo(0, h.perNs)), true
+}
+
+func (h *Holder) unspent() int64 { return h.usable - h.owed.Amount }
+
+func (h *Holder) noteSpent(cost int64, at clock.Mono, memory time.Duration) {
+	if memory > 0 {
+		h.spent.advance(max(at, h.spent.at), 0)
+	}
+	h.spent.at = max(h.spent.at, at)
+	h.spent.add(cost, at, memory)
+}
+
+// CatchUp begins a step.
+func (h *Holder) CatchUp(env *Env) {
+	env.Now = max(env.Now, h.owed.at)
+	if l := h.lease; l != nil && l.part > 0 && env.Now >= l.until {
+		// The part has lapsed at some time since the last step, so it is given no refill at all.
+		h.resize(env)
+	}
+	h.owed.advance(env.Now, h.perNs)
+	h.demand.fade(env.Now)
+	h.resize(env)
+	h.ageSpent(env)
+	h.ageDrawn(env)
+	if h.lease != nil {
+		h.serveWaiting(env)
+	}
+}
+
+// resize works out what may be spent. A debt stays when the credit under it goes, so an
+// allowance or a part may come and go at any time.
+func (h *Holder) resize(env *Env) {
+	part, refillUs, unconfirmed := int64(0), env.RefillUs, int64(0)
+	if l := h.lease; l != nil {
+		part, refillUs, unconfirmed = l.usable(env.Now), l.refillUs, l.unconfirmed
+	}
+	// A seat that has lapsed still refills what it spent, as its share stays set aside for that long.
+	a := env.Allowance
+	if h.allowance = a.Credits; a.Shared || a.Lapsed && h.lease != nil && h.lease.part > 0 {
+		h.allowance = 0
+	}
+	if h.usable = h.allowance + part - unconfirmed; a.Lapsed {
+		h.usable -= h.allowance
+	}
+	if perNs := env.perNs(h.allowance, env.RefillUs) + env.perNs(part, refillUs); perNs != h.perNs {
+		h.perNs, h.steadyAt = perNs, env.Now
+	}
+}
+
+func (h *Holder) ageSpent(env *Env) {
+	switch {
+	case env.is(coordinator.SlidingWindow):
+		last := h.spent.at
+		h.spent.advance(env.Now, 0)
+		h.spent.at = last
+	case env.Now.Sub(h.spent.at) >= env.refill():
+		h.spent.Amount = 0
+	default:
+		h.spent.Amount = min(h.spent.Amount, env.Size)
+	}
+}
+
+// spend admits a cost from this process's own part.
+func (h *Holder) spend(env *Env, cost int64) check.Receipt {
+	if cost > 0 {
+		h.owed.add(cost, env.Now, env.Policy.Memory())
+		h.noteSpent(cost, env.Now, env.Policy.Memory())
+	}
+	return check.Receipt{Taken: cost, At: env.Now}
+}
+
+// available is what a new call may take. A permit must have a fair part of its ttl inside the lease.
+func (h *Holder) available(env *Env) int64 {
+	if env.is(coordinator.Concurrency) && (h.lease == nil || h.lease.until.Sub(env.Now) < env.Policy.TTL/2) {
+		return 0
+	}
+	return max(h.unspent(), 0)
+}
+
+// CoveredUntil is the latest that a permit may expire.
+func (h *Holder) CoveredUntil() clock.Mono {
+	if h.lease == nil {
+		return 0
+	}
+	return h.lease.coveredUntil
+}
+
+// Settled reports whether the ledger has confirmed all that was spent from an allowance
+// that has now ended.
+func (h *Holder) Settled(env *Env) bool {
+	covered := int64(0)
+	if l := h.lease; l != nil {
+		covered = l.usable(env.Now) - l.unconfirmed
+	}
+	return h.drawn == nil && h.owed.Amount <= covered
+}
+
+// Empty reports whether the holder could be forgotten with no harm to the bound.
+func (h *Holder) Empty() bool { return h.lease == nil && h.drawn == nil && h.owed.Amount == 0 }
+
+// Refundable reports whether [Holder.Refund] could return anything.
+func (h *Holder) Refundable() bool { return h.spent.Amount > 0 }
+
+// LastCall is when the key was last called.
+func (h *Holder) LastCall() clock.Mono { return h.demand.lastCall }

@@ -1,0 +1,213 @@
+package part
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/clock"
+	"github.com/tranche/tranche/internal/protocol/ledger"
+	"github.com/tranche/tranche/internal/protocol/seat"
+)
+
+const (
+	// PollEvery is how often a seat is renewed, and so how soon it hears of a recall.
+	PollEvery = 200 * time.Millisecond
+	// A sitter with no share asks again this often.
+	askEvery = time.Second
+	// Past this many paused keys, all are paused.
+	maxPaused = 1 << 16
+)
+
+// Sitter keeps one policy's seat. The zero value has none.
+type Sitter struct {
+	id, seat coordinator.HolderID
+	// epochs are those of the escrow that counts the seat, if one does.
+	epochs []coordinator.Epoch
+	// share may be used until `until`, on the limits that the coordinator was shown.
+	share  int64
+	until  clock.Mono
+	limits uint64
+	seats  int64
+	// read and settled are as in [coordinator.StockSeat]. told is the last settled that was answered.
+	read, settled, told int64
+	// leaving stops the seat. emptied says that every key's debts have since been confirmed.
+	leaving, emptied bool
+
+	paused map[coordinator.KeyHash]clock.Mono
+	// No key has an allowance until pausedUntil. Keys were told of a pause that ends at clearedUntil.
+	pausedUntil, clearedUntil clock.Mono
+
+	out             bool
+	sentAt, sweptAt clock.Mono
+}
+
+// SeatEnv is everything outside a sitter, for the length of one step.
+type SeatEnv struct {
+	Policy  *Policy
+	Now     clock.Mono
+	Counter seat.Counter
+	// Wanted says that the policy has had calls lately, and is not closing.
+	Wanted bool
+	Random func() uint64
+}
+
+// Chore is a set of keys whose allowances have ended. Its driver makes a step for each, and
+// calls [Sitter.Done] once all are [Holder.Settled], and all earlier chores are done.
+type Chore struct {
+	Keys    []coordinator.KeyHash
+	AllKeys bool
+	length  int64
+	last    bool
+}
+
+// Allowance returns what the seat gives a key whose stock has this size.
+func (s *Sitter) Allowance(p *Policy, key coordinator.KeyHash, size int64, now clock.Mono) Allowance {
+	if s.share == 0 || s.leaving || now < s.pausedUntil || now < s.paused[key] {
+		return Allowance{}
+	}
+	return Allowance{Credits: ledger.MulDiv(size, s.share, coordinator.WholeLimit), Shared: s.epochs != nil, Lapsed: now >= s.Until(p)}
+}
+
+// Until is when the seat lapses.
+func (s *Sitter) Until(p *Policy) clock.Mono {
+	if s.limits != p.Seats.Limits {
+		return 0
+	}
+	return s.until
+}
+
+// Seat returns the ids of this sitter and of its seat, which are 0 if there is none.
+func (s *Sitter) Seat() (sitter, shared coordinator.HolderID) { return s.id, s.seat }
+
+// CountedIn reports whether the seat belongs to an escrow in this epoch.
+func (s *Sitter) CountedIn(epoch coordinator.Epoch) bool { return slices.Contains(s.epochs, epoch) }
+
+// Pause ends a key's allowance for a time.
+func (s *Sitter) Pause(key coordinator.KeyHash, now clock.Mono, pauseMs int64) {
+	until := now.Add(stretched(milliseconds(pauseMs)))
+	if _, known := s.paused[key]; !known && len(s.paused) >= maxPaused {
+		s.pausedUntil = max(s.pausedUntil, until)
+		return
+	}
+	if s.paused == nil {
+		s.paused = map[coordinator.KeyHash]clock.Mono{}
+	}
+	s.paused[key] = max(s.paused[key], until)
+}
+
+// Tick reports whether a request is due. It returns a chore if the seat must be given up.
+func (s *Sitter) Tick(env *SeatEnv) (due bool, chore *Chore) {
+	if env.Now.Sub(s.sweptAt) >= askEvery {
+		s.sweptAt = env.Now
+		maps.DeleteFunc(s.paused, func(_ coordinator.KeyHash, until clock.Mono) bool { return until <= env.Now })
+	}
+	ask := s.shareToAsk(env)
+	switch {
+	case s.id == 0 && ask > 0 && (!env.Counter.Shared || env.Counter.Epochs != nil):
+		s.id, s.sentAt = coordinator.HolderID(max(env.Random(), 1)), env.Now.Add(-askEvery)
+		if s.seat = s.id; env.Counter.Shared {
+			s.seat, s.epochs = seat.RegionSeat(&env.Policy.Seats, env.Counter.Epochs), env.Counter.Epochs
+		}
+	case s.id != 0 && (ask == 0 || s.misfits(env, ask)):
+		chore = s.leave()
+	}
+	every := PollEvery * 3 / 4
+	if s.share == 0 {
+		every = askEvery
+	}
+	return s.id != 0 && !s.out && (s.emptied || s.settled > s.told || env.Now.Sub(s.sentAt) >= every), chore
+}
+
+func (s *Sitter) shareToAsk(env *SeatEnv) int64 {
+	if !env.Wanted {
+		return 0
+	}
+	return seat.ShareToAsk(&env.Policy.Seats, s.seats)
+}
+
+// misfits reports whether the seat should be exchanged: its escrow has forgotten it, others
+// have no room, or it could be much larger. A region's seat keeps its size, as its processes
+// could not all leave at once.
+func (s *Sitter) misfits(env *SeatEnv, ask int64) bool {
+	if s.epochs != nil {
+		return env.Counter.Epochs != nil && !slices.Equal(s.epochs, env.Counter.Epochs)
+	}
+	return s.share > 0 && (ask < s.share && s.seats*s.share > env.Policy.Seats.Terms.SetAside || ask >= 2*s.share)
+}
+
+func (s *Sitter) leave() *Chore {
+	if s.leaving {
+		return nil
+	}
+	s.leaving = true
+	return &Chore{AllKeys: true, last: true}
+}
+
+// Request returns what to send, or false if there is no seat. [Sitter.Accept] must follow.
+func (s *Sitter) Request(env *SeatEnv) (coordinator.StockRequest, bool) {
+	if s.id == 0 || s.out {
+		return coordinator.StockRequest{}, false
+	}
+	s.out, s.sentAt = true, env.Now
+	r := env.Policy.request("", s.id)
+	r.Seat = coordinator.StockSeat{
+		ID: s.seat, Seated: s.share > 0, Read: s.read, Settled: s.settled, Close: s.emptied, Limits: env.Policy.Seats.Limits,
+	}
+	if !s.leaving {
+		r.Seat.Share = s.shareToAsk(env)
+	}
+	if changes := env.Policy.Seats.Changes; changes != nil {
+		r.Seat.Changes = changes()
+	}
+	return r, true
+}
+
+// Accept takes the reply to a request, or nil if there was none. It may return a chore.
+func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordinator.StockReply) *Chore {
+	s.out = false
+	switch {
+	case reply == nil:
+		return nil
+	case r.Seat.Close && reply.Outcome != coordinator.Unavailable:
+		*s = Sitter{seats: s.seats, paused: s.paused, pausedUntil: s.pausedUntil}
+		return nil
+	}
+	switch s.told = r.Seat.Settled; reply.Outcome {
+	case coordinator.Served:
+	case coordinator.Retired:
+		return s.leave()
+	default:
+		return nil
+	}
+	if s.seats, s.share = reply.Seat.Seats, reply.Seat.Share; s.share == 0 {
+		return nil
+	}
+	chore := &Chore{length: reply.Seat.Length}
+	for _, recall := range reply.Seat.Recalls {
+		s.Pause(recall.Key, env.Now, recall.PauseMs)
+		chore.Keys = append(chore.Keys, recall.Key)
+	}
+	if reply.PauseMs > 0 {
+		chore.AllKeys, s.clearedUntil = env.Now >= s.clearedUntil, max(s.clearedUntil, env.Now.Add(stretched(milliseconds(reply.PauseMs))))
+		s.pausedUntil = max(s.pausedUntil, s.clearedUntil)
+	}
+	if reply.LeaseMs > 0 {
+		margin := milliseconds(env.Policy.LeaseMs()) - usableFor(env.Policy.LeaseMs())
+		s.until, s.limits = s.sentAt.Add(milliseconds(reply.LeaseMs)-margin), r.Seat.Limits
+	}
+	if chore.length == s.read && !chore.AllKeys {
+		return nil
+	}
+	s.read = chore.length
+	return chore
+}
+
+// Done says that a chore's keys are all settled.
+func (s *Sitter) Done(chore *Chore) {
+	s.settled, s.emptied = max(s.settled, chore.length), s.emptied || chore.last
+}
+
+// Idle reports whether the sitter has no seat and nothing to forget.
+func (s *Sitter) Idle() bool { return s.id == 0 && len(s.paused) == 0 }

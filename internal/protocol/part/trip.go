@@ -1,0 +1,241 @@
+package part
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/check"
+	"github.com/tranche/tranche/internal/protocol/holder"
+	"github.com/tranche/tranche/internal/protocol/stock"
+)
+
+const (
+	// Debt that takes longer to come back goes to the ledger on every trip. A holder that is
+	// killed then delays little credit, as its whole part counts as spent when its lease ends.
+	longestKeptDebt = time.Minute
+	refusalLasts    = time.Second
+)
+
+// Request returns what to send, if a trip is still needed. [Holder.Accept] must follow.
+func (h *Holder) Request(env *Env) (coordinator.StockRequest, bool) {
+	if h.lease == nil || !h.planTrip(env).Trip {
+		return coordinator.StockRequest{}, false
+	}
+	l := h.lease
+	repeat := l.step != nil
+	if !repeat {
+		h.beginStep(env)
+	}
+	l.out, l.sentAt = true, env.Now
+	request := l.step.request
+	request.Calls = l.calls(repeat)
+	return request, true
+}
+
+// beginStep decides what to keep, and gives up the rest at once.
+func (h *Holder) beginStep(env *Env) {
+	l, busy := h.lease, h.busy(env)
+	l.steps++
+	r := env.Policy.request(env.Key, l.id)
+	r.Step, r.Terms.Limit, r.RefillUs = l.steps, env.Size, env.RefillUs
+
+	keep, live := l.usable(env.Now), l.part
+	if env.Now >= l.until {
+		live = 0
+	}
+	if !busy {
+		keep = 0
+	} else if l.unsent > 0 {
+		// What is left is too little for the calls, but may do together with the pool's.
+		keep -= min(keep, max(h.unspent(), 0))
+	}
+	if env.is(coordinator.Concurrency) {
+		keep = min(max(keep, h.owed.Amount), live)
+	} else {
+		keep = h.handOver(env, &r, keep, live)
+	}
+	l.step = &step{firstAt: env.Now, returned: l.part - keep}
+	env.Tally.Returned += l.part - keep
+	l.part = keep
+	h.resize(env)
+
+	r.Hold, r.Spare = keep, min(max(keep+h.allowance-h.owed.Amount, 0), keep)
+	if r.Want = min(h.owed.Amount, keep); env.is(coordinator.Concurrency) {
+		r.Want = min(h.owed.Amount+l.queued, env.Size)
+	}
+	if busy {
+		r.Want = min(r.Want+h.headroom(env), env.Size)
+	}
+	// In thousandths of the stock a second, which fits any limit.
+	const thousandths = 1000
+	r.Demand = int64(min(h.demand.costPerSecond()*thousandths*thousandths/float64(max(env.Size, 1))+1, coordinator.MaxWeight))
+	l.takeRefunds(env, &r)
+	l.step.request = r
+}
+
+// handOver moves debt into the request, and returns how much of the part is still kept.
+// live is the part that the ledger has not yet taken for spent.
+func (h *Holder) handOver(env *Env, r *coordinator.StockRequest, keep, live int64) int64 {
+	l := h.lease
+	amount := max(h.owed.Amount-h.allowance-keep, 0)
+	// While the pool can replace them, spent credits are better there: the pool is larger, so it refills faster.
+	replaceable := l.forecast.free(env.Now) >= h.owed.Amount+h.headroom(env)
+	if keep == 0 && l.part > 0 || env.Leaving || replaceable || env.refill() > longestKeptDebt || h.allowanceIsLow(env) {
+		amount = h.owed.Amount
+		keep -= min(max(amount-(live-keep), 0), keep)
+	}
+	if amount > 0 {
+		h.steadyAt = env.Now + 1
+	}
+	moved := h.owed.split(amount)
+	appendDebts(env, r, &moved)
+	l.unconfirmed = max(amount-(live-keep), 0)
+	if h.drawn != nil && (env.Leaving || env.Allowance.Credits == 0) {
+		own := h.drawn.own()
+		appendDebts(env, r, &own)
+		h.drawn, l.unconfirmed = nil, l.unconfirmed+own.Amount
+	}
+	return keep
+}
+
+// appendDebts dates a sliding window's debts by the coordinator's clock at its latest.
+func appendDebts(env *Env, r *coordinator.StockRequest, d *debt) {
+	if len(d.ticks) == 0 && d.Amount > 0 {
+		r.Debts = append(r.Debts, coordinator.Debt{Amount: min(d.Amount, coordinator.MaxLimit), Progress: d.Progress})
+	}
+	for _, t := range d.ticks {
+		atMs := stock.SlotEndMs(env.Link.Clock.Span(t.backAt).LatestMs+1, r.Stock.WindowMs)
+		index, found := slices.BinarySearchFunc(r.Debts, atMs, func(d coordinator.Debt, atMs int64) int { return cmp.Compare(d.BackAtMs, atMs) })
+		if !found {
+			r.Debts = slices.Insert(r.Debts, index, coordinator.Debt{BackAtMs: atMs})
+		}
+		r.Debts[index].Amount = min(r.Debts[index].Amount+t.amount, coordinator.MaxLimit)
+	}
+}
+
+// calls lists the waiting calls for a step. A repeat asks for no new ones, since the ledger
+// may have charged before they began.
+func (l *lease) calls(repeat bool) (runs []coordinator.Calls) {
+	full := false
+	l.serve(func(call *Call) bool {
+		if full || call.ownCreditBy != 0 || repeat && !call.sent {
+			return false
+		}
+		run := coordinator.Calls{Cost: call.Cost, Count: 1}
+		if call.Partial {
+			run = coordinator.Calls{Cost: 1, Count: call.unpaid()}
+		}
+		switch last := len(runs) - 1; {
+		case call.Cost == 0:
+		case last >= 0 && runs[last].Cost == run.Cost:
+			runs[last].Count = min(runs[last].Count+run.Count, coordinator.MaxLimit)
+		case len(runs) == coordinator.MaxStockEntries:
+			full = true
+			return false
+		default:
+			runs = append(runs, run)
+		}
+		call.sent = true
+		call.Depart()
+		return false
+	})
+	return runs
+}
+
+// Accept takes the reply to the last request, or nil if there was none.
+func (h *Holder) Accept(env *Env, reply *coordinator.StockReply) {
+	l := h.lease
+	l.out = false
+	switch {
+	case reply == nil:
+		if l.retryAt = l.sentAt.Add(shortestPace); env.Link.Down {
+			h.refuseWaiting(env, check.Unavailable)
+		}
+	case reply.Outcome == coordinator.Served:
+		h.acceptServed(env, reply)
+	case reply.Outcome == coordinator.Fenced:
+		// The fence counts everything as spent, so the step's debts no longer matter.
+		env.Tally.Fences++
+		l.step, l.unconfirmed, l.opensAt = nil, 0, env.Now.Add(stretched(milliseconds(reply.PauseMs)))
+		h.refuse(env, check.Fenced, min(refusalLasts, milliseconds(reply.PauseMs)))
+	case reply.Outcome == coordinator.TooManyKeys:
+		l.step, l.part = nil, 0
+		h.refuse(env, check.TooManyKeys, refusalLasts)
+	default:
+		l.retryAt = env.Now.Add(refusalLasts)
+		// By now the ledger has taken all that the step gave back for spent, and had it back again.
+		if env.Now.Sub(l.step.firstAt) > stretched(env.refill()+2*milliseconds(env.Policy.LeaseMs())) {
+			l.step, l.unconfirmed = nil, 0
+		}
+		h.refuse(env, check.Unavailable, refusalLasts)
+	}
+}
+
+func (h *Holder) refuse(env *Env, reason check.Reason, lasts time.Duration) {
+	l := h.lease
+	l.refusal, l.refusedUntil, l.forecast, l.short = reason, env.Now.Add(lasts), forecast{}, false
+	h.resize(env)
+	h.refuseWaiting(env, reason)
+}
+
+func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
+	l := h.lease
+	answered := l.step
+	asked := &answered.request
+	if reply.Kept < asked.Hold {
+		env.Tally.WrittenOff += asked.Hold
+	}
+	env.Tally.Granted += reply.Granted + reply.Charged
+	l.step, l.unconfirmed, l.refusedUntil = nil, 0, 0
+	l.part, l.refillUs, l.until = reply.Kept+reply.Granted, reply.RefillUs, l.sentAt.Add(usableFor(reply.LeaseMs))
+	if l.part >= h.owed.Amount {
+		l.coveredUntil = l.until
+	}
+	l.forecast = newForecast(env, reply, l.sentAt)
+	if unused := h.serveCharged(env, reply.Charged, answered.firstAt); unused > 0 {
+		h.refundToPool(env, check.Receipt{At: answered.firstAt, Unseen: true}, unused)
+	}
+
+	// Permits that were granted for the waiting calls go to them, even above the holder's share.
+	if l.most = reply.Most; env.is(coordinator.Concurrency) {
+		l.most = l.part
+	}
+	h.resize(env)
+	var sent []*Call
+	for call := range l.waiting.All {
+		if call.sent {
+			sent, call.sent = append(sent, call), false
+		}
+	}
+	h.serveWaiting(env)
+	for _, call := range sent {
+		call.sent = true
+	}
+	if l.most = reply.Most; env.Policy.Mode != holder.Leased {
+		l.most = 0
+	}
+	h.resize(env)
+
+	f := &l.forecast
+	l.capped = reply.Most < asked.Want && f.rivals > 0 && l.part >= reply.Most
+	drained := f.awaited == 0 && f.free(l.sentAt) == 0
+	l.short = h.busy(env) && l.part < asked.Want && reply.Most > 0 && (drained || f.rivals > 0 && l.part > 0 && l.part >= reply.Most/2)
+	h.denyHopeless(env)
+}
+
+// Abandon forgets all that the ledger has not confirmed, for a process that makes no more trips.
+func (h *Holder) Abandon(env *Env) {
+	if l := h.lease; l != nil {
+		h.refuseWaiting(env, check.Unavailable)
+		env.Tally.WrittenOff += max(l.part-h.owed.Amount, 0) + max(l.inTransit(), 0)
+	}
+	*h = Holder{}
+}
+
+// OnlyPermits reports whether all that the holder has left is the part under its permits.
+func (h *Holder) OnlyPermits(env *Env) bool {
+	l := h.lease
+	return env.is(coordinator.Concurrency) && (l == nil || l.part <= h.owed.Amount && (l.step == nil || l.step.returned == 0 && l.part > 0))
+}
