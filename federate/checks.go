@@ -40,6 +40,9 @@ func CheckBatch(ctx context.Context, checks []Check) ([]Decision, error) {
 	for ; warm < len(checks); warm++ {
 		c := &checks[warm]
 		state := c.Limiter.state.Load()
+		if state.Algorithm != Fixed {
+			break // Its warm path gives no receipt.
+		}
 		limit, remaining, resetAtMs := state.meter.Admit(c.Key, c.Cost)
 		if limit == 0 {
 			break
@@ -52,10 +55,7 @@ func CheckBatch(ctx context.Context, checks []Check) ([]Decision, error) {
 	defer beginTransaction(checks).end()
 	admitted := make([]meter.Taken, warm)
 	for i, c := range checks[:warm] {
-		// If the policy has just become a concurrency limit, an undo would free someone's permit.
-		if state := c.Limiter.state.Load(); state.Algorithm != Concurrency {
-			admitted[i] = state.meter.Receipt(c.Key, c.Cost, decisions[i].ResetAtMs)
-		}
+		admitted[i] = c.Limiter.state.Load().meter.Receipt(c.Key, c.Cost, decisions[i].ResetAtMs)
 	}
 	charges, err := takeAll(ctx, checks[warm:], false)
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/tranche/tranche/internal/protocol/learn"
 	"github.com/tranche/tranche/internal/protocol/seat"
 	"github.com/tranche/tranche/internal/protocol/sizing"
+	"github.com/tranche/tranche/internal/protocol/stock"
 	"github.com/tranche/tranche/internal/protocol/wallet"
 	"github.com/tranche/tranche/regional"
 )
@@ -176,6 +177,11 @@ func (g *Group) newSettings(c *Config) (*settings, error) {
 	if c.Window != 0 {
 		s.Period = coordinator.Every(c.Window)
 	}
+	if c.Algorithm == Concurrency {
+		// Only ride-through and reports of an outage use this period.
+		s.TTL = cmp.Or(c.TTL, stock.DefaultTTL)
+		s.Period = coordinator.Every(s.TTL.Truncate(time.Millisecond))
+	}
 	if err := s.validate(c); err != nil {
 		return nil, fmt.Errorf("%w: policy %q: %w", ErrInvalid, s.Name, err)
 	}
@@ -194,6 +200,9 @@ func (g *Group) newSettings(c *Config) (*settings, error) {
 			Prices: learn.SizerConfig{OrderCost: c.OrderCost, StrandPenalty: c.StrandPenalty},
 		},
 	}}
+	if s.Algorithm != Fixed {
+		s.addStock()
+	}
 	if s.Fair != nil {
 		return s, s.joinPool(g.store, g.region)
 	}
@@ -221,7 +230,7 @@ func (s *settings) seats(budget wallet.Budget) seat.Policy {
 
 func (s *settings) validate(given *Config) error {
 	amounts := map[string]int64{
-		"Limit": s.Limit, "Batch": s.Batch, "MaxKeys": s.MaxKeys,
+		"Limit": s.Limit, "Burst": s.Burst, "Batch": s.Batch, "MaxKeys": s.MaxKeys,
 		"RegionalLimit": s.RegionalLimit, "MaxReservation": s.MaxReservation,
 	}
 	for key, limit := range s.Overrides {
@@ -240,6 +249,9 @@ func (s *settings) validate(given *Config) error {
 		if price < 0 || math.IsNaN(price) || math.IsInf(price, 0) {
 			return fmt.Errorf("%s is %v; a price is a positive number", name, price)
 		}
+	}
+	if err := s.validateAlgorithm(given); err != nil {
+		return err
 	}
 	for _, rule := range []struct {
 		broken  bool

@@ -92,6 +92,7 @@ func (c *charge) undo(ctx context.Context, amount int64) int64 {
 // withdraw undoes all of a check whose call was not admitted after all, and says how much
 // credit went back. A window that has ended meanwhile takes none, but must not count it as usage.
 func (c *charge) withdraw(ctx context.Context) (back int64) {
+	c.taken.Receipt.Unseen = true
 	back = c.undo(ctx, c.Cost)
 	if receipt, recorder := c.taken.Receipt, c.state.engine.Recorder; back < receipt.Taken && recorder != nil {
 		if window := c.period().At(receipt.Paid.MiddleMs()); window.EndMs <= c.Limiter.group.uplink.LatestMs() {

@@ -7,7 +7,9 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/engine/fairmeter"
+	"github.com/tranche/tranche/internal/engine/keytable"
 	"github.com/tranche/tranche/internal/engine/meter"
+	"github.com/tranche/tranche/internal/engine/stocktable"
 	"github.com/tranche/tranche/internal/protocol/check"
 )
 
@@ -54,6 +56,8 @@ func (l *Limiter) apply(s *settings) {
 	switch {
 	case old != nil && old.meter.Revise(&s.engine):
 		next.meter = old.meter
+	case s.engine.Stock != nil:
+		next.meter = stocktable.New(l.group.uplink, keytable.Room{Keys: l.group.keys}, &s.engine, &l.counts.meter)
 	case s.Fair != nil:
 		next.meter = fairmeter.New(l.group.gossip, &s.engine, &l.counts.meter)
 	default:

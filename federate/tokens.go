@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/tranche/tranche/internal/protocol/check"
-	"github.com/tranche/tranche/internal/protocol/stock"
 )
 
 // Debit meters output as it is produced. It takes as much of cost as the window
@@ -107,10 +106,10 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 // largestCost is the most that could be admitted for a key at once.
 func (s *settings) largestCost(key string) int64 {
 	limit := s.engine.TermsOf(key).Limit
-	if s.Algorithm != Bucket || s.Burst == 0 {
+	if s.engine.Stock == nil {
 		return limit
 	}
-	return (&stock.Rule{Limit: s.Limit, Burst: s.Burst}).Size(limit)
+	return s.engine.Stock.Size(limit)
 }
 
 // Settlement answers [Group.Settle].

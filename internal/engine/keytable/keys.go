@@ -44,7 +44,7 @@ func NewKeys(u *uplink.Uplink, most int64, log *slog.Logger) *Keys {
 	u.Go(func(ctx context.Context) { k.timers.run(ctx, u) })
 	u.Go(k.run)
 	if u.HasSeats() {
-		k.desk = seating.NewDesk(u, tabRoom{k}, log)
+		k.desk = seating.NewDesk(u, Room{k}, log)
 	}
 	return k
 }

@@ -170,7 +170,7 @@ func (t *Table) refundLeased(key string, amount int64) int64 {
 
 // Revise implements [meter.Meter].
 func (t *Table) Revise(s *meter.Settings) bool {
-	if s.Period != t.period || s.Pool != nil {
+	if s.Period != t.period || s.Pool != nil || s.Stock != nil {
 		return false
 	}
 	t.revising.Lock()

@@ -1,5 +1,5 @@
-// Package meter is what package federate needs of the two kinds of policy, plain
-// and fair. Shadow, outage settings, transactions and token budgets are built above it.
+// Package meter is what package federate needs of each kind of policy: plain,
+// fair, or with a stock. Shadow, outage settings, transactions and token budgets are built above it.
 package meter
 
 import (
@@ -11,6 +11,7 @@ import (
 	"github.com/tranche/tranche/internal/protocol/fair"
 	"github.com/tranche/tranche/internal/protocol/holder"
 	"github.com/tranche/tranche/internal/protocol/keyterms"
+	"github.com/tranche/tranche/internal/protocol/part"
 	"github.com/tranche/tranche/internal/protocol/seat"
 )
 
@@ -26,6 +27,8 @@ type Settings struct {
 	// for a plain policy.
 	Pool *pool.Pool
 	Fair fair.Policy
+	// Stock is nil for a policy with fixed windows.
+	Stock *part.Policy
 }
 
 // TermsOf returns what a key's settings, if it has any, make of the policy now.

@@ -44,8 +44,8 @@ type coordinatorClient struct {
 	// newestAnswered is when the newest of the trips that succeeded was sent.
 	newestAnswered clock.Mono
 	// probed is set while a probe is to say whether there is an outage.
-	probed   chan struct{}
-	failures warning
+	probed             chan struct{}
+	failures, noStocks warning
 }
 
 func newCoordinatorClient(u *Uplink, config *Config) *coordinatorClient {
@@ -60,7 +60,18 @@ func newCoordinatorClient(u *Uplink, config *Config) *coordinatorClient {
 }
 
 func (c *coordinatorClient) leaseFor(ctx context.Context, requests []wallet.Request) []wallet.Reply {
-	return wallet.Answers(c.lease(ctx, wallet.Plain(requests)), len(requests))
+	plain, stocks := splitStocks(requests)
+	result, ok := c.trip(ctx, coordinator.Batch{Requests: plain, Stocks: stocks})
+	if !ok {
+		return wallet.Lost(len(requests))
+	}
+	if len(result.Stocks) != len(stocks) {
+		if result.Stocks = make([]coordinator.StockReply, len(stocks)); c.noStocks.due(c.uplink.Now()) {
+			c.uplink.log.Warn("the coordinator keeps only fixed windows, so this policy follows on_outage; it needs a newer release and `tranche upgrade`",
+				"policy", stocks[0].Stock.Policy, "algorithm", stocks[0].Stock.Algorithm.String())
+		}
+	}
+	return joinStocks(requests, result.Replies, func(i int) wallet.Reply { return wallet.Reply{Stock: &result.Stocks[i]} })
 }
 
 // lease makes one trip, and returns nil if it failed.

@@ -43,8 +43,9 @@ func (u *Uplink) WatchSeats(ctx context.Context, requests []coordinator.SeatRequ
 
 // counterClient is what is known of the escrow as a counter of seats' spending.
 type counterClient struct {
-	// store is nil unless the escrow is one.
+	// Each is nil unless the escrow is one.
 	store   regional.SeatCounter
+	stocks  regional.StockCounter
 	epochs  atomic.Pointer[[]coordinator.Epoch]
 	readAt  atomic.Int64
 	reading atomic.Bool
@@ -52,6 +53,9 @@ type counterClient struct {
 
 // HasCounter reports whether the region shares its seats.
 func (u *Uplink) HasCounter() bool { return u.escrow.counter.store != nil }
+
+// HasStockCounter reports whether it shares those of buckets and sliding windows too.
+func (u *Uplink) HasStockCounter() bool { return u.escrow.counter.stocks != nil }
 
 // CounterEpochs returns the escrow's epochs in order, or nil if they are not known.
 func (u *Uplink) CounterEpochs() []coordinator.Epoch {
@@ -87,18 +91,31 @@ func (u *Uplink) LearnCounter(learned func()) {
 
 // count puts draws to the counter. They are all lost if the escrow fails.
 func (x *escrowClient) count(ctx context.Context, requests []wallet.Request) []wallet.Reply {
-	var replies []coordinator.Reply
+	plain, stocks := splitStocks(requests)
+	var counted []coordinator.Reply
+	var drawn []regional.StockDraw
 	err := x.call(ctx, func(ctx context.Context, nowMs int64) (err error) {
-		replies, err = x.counter.store.Draw(ctx, nowMs, wallet.Plain(requests))
+		if len(plain) > 0 {
+			counted, err = x.counter.store.Draw(ctx, nowMs, plain)
+		}
+		if len(stocks) > 0 && err == nil {
+			drawn, err = x.counter.stocks.DrawStocks(ctx, nowMs, stocks)
+		}
 		return err
 	})
-	if err == nil && len(replies) != len(requests) {
-		err = fmt.Errorf("the escrow answered %d draws with %d replies", len(requests), len(replies))
+	if err == nil && (len(counted) != len(plain) || len(drawn) != len(stocks)) {
+		err = fmt.Errorf("the escrow answered %d draws with %d replies", len(requests), len(counted)+len(drawn))
 	}
+	if err != nil {
+		return x.conclude(ctx, requests, nil, err)
+	}
+	replies := joinStocks(requests, counted, func(i int) wallet.Reply {
+		return wallet.Reply{Reply: coordinator.Reply{Epoch: drawn[i].Epoch}, Stock: &drawn[i].StockReply}
+	})
 	known := x.uplink.CounterEpochs()
-	if slices.ContainsFunc(replies, func(r coordinator.Reply) bool { return !slices.Contains(known, r.Epoch) }) {
+	if slices.ContainsFunc(replies, func(r wallet.Reply) bool { return !slices.Contains(known, r.Epoch) }) {
 		x.counter.epochs.Store(nil)
 		x.counter.readAt.Store(0)
 	}
-	return x.conclude(ctx, requests, wallet.Answers(replies, len(requests)), err)
+	return replies
 }

@@ -47,7 +47,7 @@ func (t *trip) collect(l Leaser) int {
 		part.last = wallet.Direct
 	}
 	for i := range added {
-		t.bytes += len(added[i].Policy) + len(added[i].Key)
+		t.bytes += added[i].Bytes()
 	}
 	t.parts = append(t.parts, part)
 	return len(added)

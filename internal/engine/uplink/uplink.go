@@ -58,6 +58,7 @@ func New(config Config) *Uplink {
 	u.coordinator = newCoordinatorClient(u, &config)
 	u.escrow = &escrowClient{uplink: u, store: config.Escrow}
 	u.escrow.counter.store, _ = config.Escrow.(regional.SeatCounter)
+	u.escrow.counter.stocks, _ = config.Escrow.(regional.StockCounter)
 	u.seating, _ = config.Coordinator.(coordinator.Seating)
 	u.trips.uplink, u.trips.flight = u, newFlight()
 	u.Go(u.coordinator.watch)

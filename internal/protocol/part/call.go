@@ -229,6 +229,13 @@ func (h *Holder) denyHopeless(env *Env) {
 	})
 }
 
+// RefuseAll ends the wait of every call, as in an outage.
+func (h *Holder) RefuseAll(env *Env) {
+	if h.lease != nil {
+		h.refuseWaiting(env, check.Unavailable)
+	}
+}
+
 func (h *Holder) refuseWaiting(env *Env, reason check.Reason) {
 	h.lease.serve(func(call *Call) bool {
 		h.conclude(env, call, reason)

@@ -126,6 +126,16 @@ func (h *Holder) available(env *Env) int64 {
 	return max(h.unspent(), 0)
 }
 
+// Revise forgets what the ledger said under the key's earlier terms. A smaller stock gets its part back.
+func (h *Holder) Revise(env *Env, smaller bool) {
+	if l := h.lease; l != nil {
+		if l.forecast, l.short, l.refusedUntil, l.retryAt = (forecast{}), false, 0, 0; smaller {
+			l.most = 0
+		}
+		h.resize(env)
+	}
+}
+
 // CoveredUntil is the latest that a permit may expire.
 func (h *Holder) CoveredUntil() clock.Mono {
 	if h.lease == nil {

@@ -228,7 +228,7 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 // Abandon forgets all that the ledger has not confirmed, for a process that makes no more trips.
 func (h *Holder) Abandon(env *Env) {
 	if l := h.lease; l != nil {
-		h.refuseWaiting(env, check.Unavailable)
+		h.RefuseAll(env)
 		env.Tally.WrittenOff += max(l.part-h.owed.Amount, 0) + max(l.inTransit(), 0)
 	}
 	*h = Holder{}

@@ -9,6 +9,7 @@
 package stock
 
 import (
+	"cmp"
 	"math/bits"
 	"time"
 
@@ -58,7 +59,7 @@ func (r *Rule) RefillUs(limit int64) int64 {
 	if r.Algorithm == coordinator.Concurrency {
 		return 0
 	}
-	if limit == 0 {
+	if limit = cmp.Or(limit, r.Limit); limit == 0 {
 		return r.Window.Microseconds()
 	}
 	refill, remainder := scale(r.Window.Microseconds(), r.Size(limit), limit, MaxRefill.Microseconds()+1)

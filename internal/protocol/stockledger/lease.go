@@ -106,7 +106,7 @@ func newStep(r *coordinator.StockRequest, at *Moment) step {
 
 func (s *step) is(algorithm coordinator.Algorithm) bool { return s.Stock.Algorithm == algorithm }
 
-// voids reports whether a record that was begun after the given fence is from before a later
+// voids reports whether a record that was written after the given fence is from before a later
 // one, or from before the clock was set back.
 func (s *step) voids(fenceMs int64) bool {
 	return fenceMs < s.spentAtMs-s.longestLeaseMs-coordinator.FenceMarginMs || fenceMs > s.nowMs
@@ -137,7 +137,8 @@ func (s *step) lease(records Records, seats *roster, reply *coordinator.StockRep
 	index := slices.IndexFunc(k.accounts, func(a account) bool { return a.holder == s.Holder })
 	a := account{holder: s.Holder}
 	if index >= 0 {
-		a, k.accounts = k.accounts[index], slices.Delete(k.accounts, index, index+1)
+		a = k.accounts[index]
+		k.accounts = slices.Delete(k.accounts, index, index+1)
 	}
 	full := before == "" && s.Terms.MaxKeys > 0 && records.CountStocks(s.Stock) >= s.Terms.MaxKeys
 	switch {
@@ -155,7 +156,7 @@ func (s *step) lease(records Records, seats *roster, reply *coordinator.StockRep
 	} else if k.recall == recalled {
 		return
 	}
-	k.idleAtMs = s.idleAtMs(&k, seats)
+	k.idleAtMs, k.fenceMs = s.idleAtMs(&k, seats), s.lastFenceMs
 	seats.outlast(k.idleAtMs)
 	records.PutStock(s.Stock, s.Key, k.encode())
 }

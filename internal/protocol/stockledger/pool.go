@@ -11,7 +11,7 @@ import (
 func (s *step) open(record Record, seats *roster) key {
 	k := decodeKey(record)
 	if k.idleAtMs <= s.nowMs || s.voids(k.fenceMs) || k.atMs > s.nowMs+1 {
-		k = key{atMs: s.nowMs, fenceMs: s.lastFenceMs}
+		k = key{atMs: s.nowMs}
 		if s.is(coordinator.TokenBucket) && s.nowMs < s.spentAtMs+s.recoveryMs {
 			k.owed.Amount, k.atMs, k.paidAtMs = s.Terms.Limit, s.spentAtMs, s.spentAtMs+s.recoveryMs
 		}

@@ -38,7 +38,7 @@ const (
 // key is a Record, opened.
 type key struct {
 	idleAtMs, atMs int64
-	// fenceMs is the last fence before the record began.
+	// fenceMs is the last fence before the record was written.
 	fenceMs int64
 	// owed is the pool's debt as of atMs. In a sliding window it is the sum of the slots.
 	owed  stock.Owed

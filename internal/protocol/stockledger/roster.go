@@ -56,6 +56,9 @@ func (r *roster) catchUp(s *step) {
 	if r.idleAtMs <= s.nowMs || s.voids(r.fenceMs) {
 		*r = roster{idleAtMs: s.nowMs + 1, fenceMs: s.lastFenceMs, setAside: s.Terms.SetAside, pausedAtMs: s.spentAtMs}
 	}
+	if r.fenceMs != s.lastFenceMs {
+		r.fenceMs, r.changed = s.lastFenceMs, true
+	}
 	r.sitters = slices.DeleteFunc(r.sitters, func(t sitter) bool { return t.goneAtMs <= s.nowMs })
 	for len(r.listed) > 0 && r.listed[0].untilMs <= s.nowMs {
 		r.listed = r.listed[1:]

@@ -32,6 +32,21 @@ type Request struct {
 	Sync bool
 	// Spare bounds what a refill may add to the balance beyond this request.
 	Spare int64
+	// Stock, if set, is sent in place of all the above. It never goes ViaEscrow.
+	Stock *coordinator.StockRequest
+}
+
+// ForStock wraps a stock's request. Its names are also those of a plain request that only looks.
+func ForStock(r *coordinator.StockRequest, route Route) Request {
+	return Request{Request: coordinator.Request{Policy: r.Stock.Policy, Key: r.Key, Window: coordinator.Window{EndMs: 1}}, Route: route, Stock: r}
+}
+
+// Bytes is what the request counts against a batch's size.
+func (r *Request) Bytes() int {
+	if r.Stock != nil {
+		return r.Stock.Bytes()
+	}
+	return len(r.Policy) + len(r.Key)
 }
 
 // Asks reports whether the request could be granted anything.
@@ -46,6 +61,8 @@ type Reply struct {
 	OnTab int64
 	// Escrow is zero on the direct route.
 	Escrow EscrowState
+	// Stock answers Request.Stock, and is nil if it was lost.
+	Stock *coordinator.StockReply
 }
 
 // AwaitsRecall reports whether the request got nothing, and may get more once seats
