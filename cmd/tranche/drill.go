@@ -32,11 +32,15 @@ Scenarios:
 	}
 	cmd.Args = cobra.ArbitraryArgs
 	backend := cmd.Flags().String("backend", "raft", "the `kind` of store to start: "+strings.Join(drill.Backends, ", "))
+	algorithm := algorithmFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	ignoreTimings := cmd.Flags().Bool("ignore-timings", false, "only report the claims that depend on the machine's speed")
 	page := htmlFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
 		d := drill.Drill{Backend: *backend, IgnoreTimings: *ignoreTimings, Progress: cmd.ErrOrStderr()}
+		if d.Algorithm, err = drill.ParseAlgorithm(*algorithm); err != nil {
+			return err
+		}
 		return reportDrill(cmd, *asJSON, *page, func(show func(drill.Result)) (drill.Report, error) {
 			d.Finished = show
 			return d.Run(cmd.Context(), names...)
@@ -51,12 +55,16 @@ func drillWatchCommand() *cobra.Command {
 		Use:   "watch --agent URLS --policy NAME",
 		Short: "Check the limit of a live deployment while you break it",
 		Long: `Offer twice a policy's limit to live agents, on a new key, and judge the answers.
-It only sends checks. Ctrl-C ends it early, with a report. Exits 1 if the limit was exceeded.`,
+It only sends checks, or takes permits and releases them. Ctrl-C ends it early, with a report.
+Exits 1 if the limit was exceeded.`,
 		Args: cli.Args(0, 0),
 	}
 	agents := agentTarget(cmd)
 	cmd.Flag("agent").Usage = "the `URLs` of the agents to load, comma-separated"
 	policy := cmd.Flags().String("policy", "", "the `name` of the policy to check")
+	algorithm := algorithmFlag(cmd)
+	limit := cmd.Flags().Int64("limit", 0, "for a bucket: the policy's limit")
+	window := cmd.Flags().Duration("window", 0, "for a bucket or a sliding window: the policy's window")
 	length := cmd.Flags().Duration("for", 30*time.Second, "how long to watch, up to "+drill.MaxWatch.String())
 	page := htmlFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -68,7 +76,10 @@ It only sends checks. Ctrl-C ends it early, with a report. Exits 1 if the limit 
 			return err
 		}
 		defer client.CloseIdleConnections()
-		watch := drill.Watch{Policy: *policy, For: *length, Timeout: agents.timeout, Progress: cmd.ErrOrStderr()}
+		watch := drill.Watch{Policy: *policy, Limit: *limit, Window: *window, For: *length, Timeout: agents.timeout, Progress: cmd.ErrOrStderr()}
+		if watch.Algorithm, err = drill.ParseAlgorithm(*algorithm); err != nil {
+			return err
+		}
 		for _, url := range urls {
 			watch.Agents = append(watch.Agents, fleet.Client{URL: url, HTTP: client})
 		}
@@ -84,6 +95,10 @@ It only sends checks. Ctrl-C ends it early, with a report. Exits 1 if the limit 
 		})
 	}
 	return cmd
+}
+
+func algorithmFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("algorithm", "fixed", "the policy's algorithm, by `name`: fixed, bucket, sliding or concurrency")
 }
 
 func htmlFlag(cmd *cobra.Command) *string {

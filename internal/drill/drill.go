@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/drill/fleet"
 )
 
@@ -20,6 +21,8 @@ var Backends = []string{"raft", "memory", "redis", "postgres", "etcd"}
 type Drill struct {
 	// Backend is one of Backends.
 	Backend string
+	// Algorithm is that of the policy under load.
+	Algorithm coordinator.Algorithm
 	// IgnoreTimings reports the claims that depend on the machine's speed, and lets none of them fail a scenario.
 	IgnoreTimings bool
 	// Progress gets a line for each thing that the drill does.
@@ -99,8 +102,7 @@ func (d Drill) perform(ctx context.Context, scenario Scenario, binaries fleet.Bi
 		return Result{}, err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
-	window := cmp.Or(scenario.window, time.Second)
-	s := &stage{Drill: d, binaries: binaries, fleet: f, budget: fleet.Budget{Limit: int64(limitPerSecond * window.Seconds()), Window: window}}
+	s := &stage{Drill: d, binaries: binaries, fleet: f, budget: budgetFor(d.Algorithm, cmp.Or(scenario.window, time.Second))}
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -53,12 +53,12 @@ func chartOf(r Result) chart {
 	x := func(at time.Duration) float64 { return tenths(plotWidth * float64(at) / float64(length)) }
 	height := func(amount int64) float64 { return tenths(plotHeight * float64(amount) / float64(peak)) }
 
-	c := chart{LimitY: plotHeight - height(r.Limit)}
+	c := chart{LimitY: plotHeight - height(r.line())}
 	for _, s := range steps {
-		b := bar{X: x(s.from), Width: tenths(x(s.to) - x(s.from)), Height: height(min(s.admitted, r.Limit))}
+		b := bar{X: x(s.from), Width: tenths(x(s.to) - x(s.from)), Height: height(min(s.admitted, r.line()))}
 		b.Top = tenths(plotHeight - b.Height)
-		if s.admitted > r.Limit {
-			b.OverHeight = max(2, height(s.admitted-r.Limit))
+		if s.admitted > r.line() {
+			b.OverHeight = max(2, height(s.admitted-r.line()))
 			b.OverTop = tenths(b.Top - b.OverHeight)
 		}
 		if s.unserved > 0 {

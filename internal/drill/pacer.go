@@ -31,20 +31,26 @@ type pacer struct {
 
 // start learns the limit from an agent, which must know the policy.
 func (p *pacer) start(ctx context.Context, agent fleet.Client, load fleet.Load) error {
-	ctx, cancel := context.WithTimeout(ctx, load.Timeout)
-	defer cancel()
-	look, err := agent.Check(ctx, fleet.Check{Policy: load.Policy, Key: load.Key})
+	look, err := lookAt(ctx, agent, load)
 	if err != nil {
 		return err
-	}
-	if look.Limit == 0 {
-		return fmt.Errorf("the policy %q gives a new key a limit of 0, so there is nothing to watch", load.Policy)
 	}
 	// A wrong clock here only makes the first window's load too high or too low.
 	p.limit, p.watchEnds = look.Limit, time.Now().Add(load.For)
 	p.span = min(max(time.Until(time.UnixMilli(look.ResetAtMs)), time.Second), load.For)
 	p.observe(look)
 	return nil
+}
+
+// lookAt asks about the load's key, and spends nothing.
+func lookAt(ctx context.Context, agent fleet.Client, load fleet.Load) (fleet.Decision, error) {
+	ctx, cancel := context.WithTimeout(ctx, load.Timeout)
+	defer cancel()
+	look, err := agent.Check(ctx, fleet.Check{Policy: load.Policy, Key: load.Key})
+	if err == nil && look.Limit == 0 {
+		err = fmt.Errorf("the policy %q gives a new key a limit of 0, so there is nothing to watch", load.Policy)
+	}
+	return look, err
 }
 
 func (p *pacer) observe(d fleet.Decision) {

@@ -55,8 +55,11 @@ type Result struct {
 	// Degraded and Shadow were allowed outside the limit, and are not in Admitted.
 	Degraded int64 `json:"degraded"`
 	Shadow   int64 `json:"shadow"`
-	Limit    int64 `json:"limit"`
-	// WindowMs is 0 if the run saw no window end.
+	// Algorithm is as a policy file spells it, and Burst is a bucket's.
+	Algorithm string `json:"algorithm"`
+	Limit     int64  `json:"limit"`
+	Burst     int64  `json:"burst,omitempty"`
+	// WindowMs is 0 for a concurrency limit, or if the run saw no fixed window end.
 	WindowMs int64   `json:"windowMs"`
 	Events   []Event `json:"events"`
 	Claims   []Claim `json:"claims,omitempty"`
@@ -132,6 +135,7 @@ func judge(name, about string, trace fleet.Trace, budget fleet.Budget) Result {
 	return Result{
 		Name: name, About: about, Offered: verdict.Offered, Admitted: verdict.Admitted, Overshoot: verdict.Overshoot,
 		Passed: verdict.Overshoot == 0, Unserved: verdict.Faulted, Degraded: verdict.Degraded, Shadow: verdict.Shadow,
+		Algorithm: budget.Algorithm.String(), Burst: budget.Burst,
 		Limit: budget.Limit, WindowMs: budget.Window.Milliseconds(), Events: []Event{}, trace: trace, budget: budget,
 	}
 }

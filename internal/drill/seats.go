@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/drill/fleet"
 )
 
@@ -43,6 +44,9 @@ func seatsUnclosed(ctx context.Context, s *stage) (Result, error) {
 
 // playSeats ends each agent with stop, in its rolling restart.
 func playSeats(ctx context.Context, s *stage, stop func(context.Context, *fleet.Process) error) (Result, error) {
+	if s.Algorithm != coordinator.FixedWindow {
+		return Result{}, cannotError("it tests a monthly quota, so it needs the algorithm fixed")
+	}
 	if err := s.deployMonthly(ctx); err != nil {
 		return Result{}, err
 	}

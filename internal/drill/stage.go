@@ -4,14 +4,20 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/drill/fleet"
 )
 
 const (
 	policyName     = "drill"
 	limitPerSecond = 250
+	permitLimit    = 20
+	permitTTL      = time.Second
+	// meanWork is how long a caller holds a permit. Some hold theirs long enough to renew it.
+	meanWork = 400 * time.Millisecond
 	// leadIn puts the first fault in a window that has credit both spent and left.
 	leadIn = 1300 * time.Millisecond
 	// outlast is long enough for all credit that was leased before a fault to expire.
@@ -33,6 +39,24 @@ type stage struct {
 	events     []Event
 	// couldResume is the moment that recovery is measured from, if there is one.
 	couldResume time.Time
+	// clockAhead is how far the coordinator's clock is ahead of this machine's.
+	clockAhead time.Duration
+}
+
+func budgetFor(algorithm coordinator.Algorithm, window time.Duration) fleet.Budget {
+	budget := fleet.Budget{Algorithm: algorithm, Limit: int64(limitPerSecond * window.Seconds()), Window: window}
+	switch algorithm {
+	case coordinator.TokenBucket:
+		budget.Burst = limitPerSecond
+	case coordinator.Concurrency:
+		budget.Limit, budget.Window, budget.TTL = permitLimit, 0, permitTTL
+	default:
+	}
+	return budget
+}
+
+func randomWork(clockAhead time.Duration) func() fleet.Work {
+	return func() fleet.Work { return fleet.Work{For: rand.N(2 * meanWork), ClockAhead: clockAhead} }
 }
 
 // An act is one thing done to the deployment.
@@ -81,17 +105,29 @@ func (s *stage) note(began time.Time, what string) {
 }
 
 func (s *stage) policies() string {
-	return fleet.PolicyFile(policyName, s.budget.Limit, s.budget.Window)
+	return "policies:\n" + s.budget.Policy(policyName)
+}
+
+// load overloads one key.
+func (s *stage) load() fleet.Load {
+	if s.Algorithm == coordinator.Concurrency {
+		load := s.deployment.Load(policyName, "key", overload*permitLimit/meanWork.Seconds())
+		load.Work, load.Stagger = randomWork(s.clockAhead), true
+		return load
+	}
+	load := s.deployment.Load(policyName, "key", overload*limitPerSecond)
+	load.Tick = 40 * time.Millisecond // light enough for a small machine
+	return load
 }
 
 // play starts the load and performs the acts. With none, the fault is in the deployment.
 func (s *stage) play(ctx context.Context, acts ...act) error {
-	load := s.deployment.Load(policyName, "key", overload*limitPerSecond)
-	load.Tick = 40 * time.Millisecond // light enough for a small machine
-	if err := fleet.Sleep(ctx, s.budget.UntilBoundary()); err != nil {
-		return err
+	if s.Algorithm == coordinator.FixedWindow {
+		if err := fleet.Sleep(ctx, s.budget.UntilBoundary()); err != nil {
+			return err
+		}
 	}
-	s.traffic = load.Start(ctx)
+	s.traffic = s.load().Start(ctx)
 	began := s.traffic.Trace().Began
 	if err := fleet.Sleep(ctx, leadIn); err != nil {
 		return err

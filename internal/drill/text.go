@@ -17,7 +17,7 @@ const (
 func (r Result) Timeline() string {
 	// Where there are enough windows to fill a timeline, none is split.
 	least, length := time.Duration(0), r.trace.Ended.Sub(r.trace.Began)
-	if length > 3*r.budget.Window {
+	if r.Fixed() && length > 3*r.budget.Window {
 		least = r.budget.Window
 	}
 	steps := r.timeline(max(least, roundUp(length/textRows)))
@@ -25,14 +25,21 @@ func (r Result) Timeline() string {
 	cells := func(amount int64) int { return int(math.Round(barWidth * float64(amount) / float64(peak))) }
 
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s: admitted against a limit of %s\n", r.Name, r.Budget())
+	shown := "most in use"
+	if r.Fixed() {
+		shown = "admitted"
+	}
+	fmt.Fprintf(&text, "%s: %s against a limit of %s\n", r.Name, shown, r.Budget())
 	for i, s := range steps {
-		under, over := cells(min(s.admitted, r.Limit)), 0
-		if s.admitted > r.Limit {
+		under, over := cells(min(s.admitted, r.line())), 0
+		if s.admitted > r.line() {
 			over = max(1, cells(s.admitted)-under)
 		}
-		bar := strings.Repeat("█", under) + strings.Repeat("·", cells(r.Limit)-under) + "│" + strings.Repeat("!", over)
+		bar := strings.Repeat("█", under) + strings.Repeat("·", cells(r.line())-under) + "│" + strings.Repeat("!", over)
 		var notes []string
+		if !r.Fixed() {
+			notes = append(notes, fmt.Sprint(s.granted, " admitted"))
+		}
 		if s.unserved > 0 {
 			notes = append(notes, fmt.Sprintf("%.0f%% unserved", math.Ceil(100*float64(s.unserved)/float64(s.offered))))
 		}

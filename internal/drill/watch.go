@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/drill/fleet"
 )
 
@@ -26,7 +27,12 @@ const (
 type Watch struct {
 	Agents []fleet.Client
 	Policy string
-	For    time.Duration
+	// Algorithm, Limit and Window are the policy's, where replies do not tell them: Limit is
+	// for a bucket, and Window for a bucket or a sliding window.
+	Algorithm coordinator.Algorithm
+	Limit     int64
+	Window    time.Duration
+	For       time.Duration
 	// Timeout bounds each call.
 	Timeout time.Duration
 	// Progress gets a line every few seconds.
@@ -41,15 +47,17 @@ func (w Watch) Run(ctx context.Context) (Result, error) {
 	if w.For < time.Second || w.For > MaxWatch {
 		return Result{}, fmt.Errorf("a watch lasts from 1s to %v, not %v", MaxWatch, w.For)
 	}
-	load := fleet.Load{Policy: w.Policy, Key: "tranche-drill-" + strings.ToLower(rand.Text()), For: w.For, Timeout: w.Timeout}
-	pace := &pacer{checksPerSecond: watchRate * float64(len(w.Agents))}
-	for _, agent := range w.Agents {
-		if err := pace.start(ctx, agent, load); err != nil {
-			return Result{}, fmt.Errorf("%s: %w", agent.URL, err)
-		}
-		load.Targets = append(load.Targets, fleet.Target{Region: agent.URL, Limiter: pacedAgent{agent, pace}, Rate: watchRate})
+	if err := w.checkBound(); err != nil {
+		return Result{}, err
 	}
-	load.NextCost = pace.nextCost
+	load := fleet.Load{Policy: w.Policy, Key: "tranche-drill-" + strings.ToLower(rand.Text()), For: w.For, Timeout: w.Timeout}
+	prepare := w.paceStock
+	if w.Algorithm == coordinator.FixedWindow {
+		prepare = w.paceWindows
+	}
+	if err := prepare(ctx, &load); err != nil {
+		return Result{}, err
+	}
 	fmt.Fprintf(w.Progress, "Offering twice the limit to %d agents for %v, on the key %s. Break things now.\n", len(w.Agents), w.For, load.Key)
 
 	traffic := load.Start(ctx)
@@ -61,17 +69,32 @@ func (w Watch) Run(ctx context.Context) (Result, error) {
 		trace := traffic.Trace()
 		fmt.Fprintf(w.Progress, "%6.0fs %s\n", time.Since(trace.Began).Seconds(), describeAnswers(spending(trace.Since(since))))
 	}
-	return judgeWatch(traffic.Wait(), fmt.Sprintf("The policy %q on %d live agents.", w.Policy, len(w.Agents)))
+	return w.judge(traffic.Wait())
 }
 
-func judgeWatch(all fleet.Trace, about string) (Result, error) {
-	budget, sawBoundary := inferBudget(all)
+func (w Watch) paceWindows(ctx context.Context, load *fleet.Load) error {
+	pace := &pacer{checksPerSecond: watchRate * float64(len(w.Agents))}
+	for _, agent := range w.Agents {
+		if err := pace.start(ctx, agent, *load); err != nil {
+			return fmt.Errorf("%s: %w", agent.URL, err)
+		}
+		load.Targets = append(load.Targets, fleet.Target{Region: agent.URL, Limiter: pacedAgent{agent, pace}, Rate: watchRate})
+	}
+	load.NextCost = pace.nextCost
+	return requireWindows(ctx, w.Agents[0], *load)
+}
+
+func (w Watch) judge(all fleet.Trace) (Result, error) {
+	budget, knowsWindow := w.stockBudget(all), true
+	if w.Algorithm == coordinator.FixedWindow {
+		budget, knowsWindow = inferBudget(all)
+	}
 	trace := spending(all)
-	result := judge("watch", about, trace, budget)
+	result := judge("watch", fmt.Sprintf("The policy %q on %d live agents.", w.Policy, len(w.Agents)), trace, budget)
 	if result.Admitted == 0 {
 		return Result{}, fmt.Errorf("nothing was admitted, so there is nothing to judge: %s", describeAnswers(trace))
 	}
-	if !sawBoundary {
+	if !knowsWindow {
 		result.WindowMs = 0
 	}
 	longest, ended := longestFault(trace)

@@ -1,6 +1,7 @@
 package ideal
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sort"
@@ -52,10 +53,24 @@ func (v Verdict) String() string {
 //     again exactly one window later.
 //   - Concurrency: at most Limit is surely held at any instant.
 func (r Rule) Judge(calls []Call) Verdict {
-	if r.Algorithm == coordinator.Concurrency {
-		return r.judgePermits(calls)
+	worst := Verdict{Bound: r.Stock()}
+	for _, span := range r.Spans(calls) {
+		if span.Admitted-span.Bound > worst.Admitted-worst.Bound {
+			worst = span
+		}
 	}
-	return r.judgeSpans(calls)
+	return worst
+}
+
+// Spans returns the worst span that ends with each admission, in order of time.
+func (r Rule) Spans(calls []Call) []Verdict {
+	switch {
+	case len(calls) == 0:
+		return nil
+	case r.Algorithm == coordinator.Concurrency:
+		return r.permitSpans(calls)
+	}
+	return r.rateSpans(calls)
 }
 
 // A change adds an amount to every span that ends at or after at, and starts at or before reach.
@@ -70,36 +85,30 @@ func inOrder(changes []change) []change {
 		if order := a.at.Compare(b.at); order != 0 {
 			return order
 		}
-		return sign(a.amount) - sign(b.amount)
+		return cmp.Compare(a.amount, b.amount)
 	})
 	return changes
 }
 
-func sign(amount int64) int { return int(max(-1, min(amount, 1))) }
-
-func (r Rule) judgePermits(calls []Call) Verdict {
+func (r Rule) permitSpans(calls []Call) (spans []Verdict) {
 	var changes []change
 	for _, call := range calls {
 		if call.HeldUntil.After(call.Ended) {
 			changes = append(changes, change{at: call.Ended, amount: call.Cost}, change{at: call.HeldUntil, amount: -call.Cost})
 		}
 	}
-	worst, held := Verdict{Bound: r.Limit}, int64(0)
+	var held int64
 	for _, c := range inOrder(changes) {
-		if held += c.amount; held > worst.Admitted {
-			worst.From, worst.To, worst.Admitted = c.at, c.at, held
+		if held += c.amount; c.amount > 0 {
+			spans = append(spans, Verdict{From: c.at, To: c.at, Admitted: held, Bound: r.Limit})
 		}
 	}
-	return worst
+	return spans
 }
 
-// judgeSpans moves a span's end through the calls' ends. For each possible start it keeps what
+// rateSpans moves a span's end through the calls' ends. For each possible start it keeps what
 // has been admitted since, plus the refill up to that start, so the greatest is the worst.
-func (r Rule) judgeSpans(calls []Call) Verdict {
-	worst := Verdict{Bound: r.Stock()}
-	if len(calls) == 0 {
-		return worst
-	}
+func (r Rule) rateSpans(calls []Call) (spans []Verdict) {
 	moments, refilled := r.moments(calls)
 	upTo := func(t time.Time) int {
 		return sort.Search(len(moments), func(i int) bool { return moments[i].After(t) })
@@ -119,11 +128,9 @@ func (r Rule) judgeSpans(calls []Call) Verdict {
 			const endless = 1 << 62
 			span.Bound += r.refill(credit{}, span.To.Sub(span.From), endless).whole
 		}
-		if span.Admitted-span.Bound > worst.Admitted-worst.Bound {
-			worst = span
-		}
+		spans = append(spans, span)
 	}
-	return worst
+	return spans
 }
 
 // moments lists the calls' starts and ends in order, with what a bucket has gained by each.

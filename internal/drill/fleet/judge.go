@@ -6,12 +6,19 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/ideal"
 )
 
 // A Budget is the bound that a trace is judged against.
 type Budget struct {
-	Limit  int64
-	Window time.Duration
+	Algorithm coordinator.Algorithm
+	Limit     int64
+	// Burst is a bucket's, and has no default.
+	Burst int64
+	// Window is unused by a concurrency limit, and TTL by the others.
+	Window, TTL time.Duration
 	// Boundary is any moment, by this machine's clock, at which a window starts.
 	// Zero means the Unix epoch.
 	Boundary time.Time
@@ -34,7 +41,8 @@ type Tally struct {
 	Admitted, Degraded, Shadow int64
 	// Faulted was turned away as Unavailable, Fenced or Failed.
 	Faulted int64
-	// Overshoot is the part of Admitted that fits in no window.
+	// Overshoot is the part of Admitted that fits in no fixed window. Under any other
+	// algorithm it is the most by which one span of time went past its bound.
 	Overshoot int64
 }
 
@@ -51,6 +59,8 @@ type Report struct {
 	// load covered from end to end. It is 0 if there were none.
 	Used    float64
 	Windows []WindowTally
+	// Worst replaces Used and Windows where there are no fixed windows.
+	Worst ideal.Verdict
 }
 
 // Judge checks the guarantee from outside: for any n windows in a row, the calls
@@ -59,7 +69,12 @@ type Report struct {
 // It gives each admission the earliest window with room that its call overlaps,
 // serving first the calls that ended soonest. That places everything if and only
 // if every run keeps its bound, so what is left over is the overshoot.
+//
+// The other algorithms are judged over every span of time, by [ideal.Rule.Judge].
 func Judge(trace Trace, budget Budget) Report {
+	if budget.Algorithm != coordinator.FixedWindow {
+		return judgeSpans(trace, budget)
+	}
 	first, last := budget.Index(trace.Began), budget.Index(trace.Ended.Add(-1))
 	var admissions []admission
 	for _, call := range trace.Calls {
@@ -78,11 +93,7 @@ func Judge(trace Trace, budget Budget) Report {
 		place(a.cost, report.Windows[a.first-first:a.last-first+1], budget.Limit)
 	}
 	for _, call := range trace.Calls {
-		w := &report.Windows[budget.Index(call.Began)-first]
-		w.Offered += int64(call.Checks()) * call.Cost
-		w.Degraded += int64(call.Reasons[Degraded]) * call.Cost
-		w.Shadow += int64(call.Reasons[Shadow]) * call.Cost
-		w.Faulted += int64(call.Faulted()) * call.Cost
+		report.Windows[budget.Index(call.Began)-first].addOffer(call)
 	}
 
 	var used, available float64
@@ -100,8 +111,22 @@ func Judge(trace Trace, budget Budget) Report {
 	return report
 }
 
-// String sums the report up, with each window's admissions.
+func judgeSpans(trace Trace, budget Budget) Report {
+	report := Report{Worst: budget.Rule().Judge(trace.Admissions())}
+	report.Overshoot = report.Worst.Overshoot()
+	for _, call := range trace.Calls {
+		report.addOffer(call)
+		report.Admitted += int64(call.Reasons[OK]) * call.Cost
+	}
+	return report
+}
+
+// String sums the report up, with each window's admissions or the worst span.
 func (r Report) String() string {
+	if !r.Worst.To.IsZero() {
+		return fmt.Sprintf("offered %d, admitted %d, overshoot %d, faulted %d, degraded %d, shadow %d; at worst %v",
+			r.Offered, r.Admitted, r.Overshoot, r.Faulted, r.Degraded, r.Shadow, r.Worst)
+	}
 	var text strings.Builder
 	fmt.Fprintf(&text, "offered %d, admitted %d, overshoot %d, used %.4f, faulted %d, degraded %d, shadow %d; by window:",
 		r.Offered, r.Admitted, r.Overshoot, r.Used, r.Faulted, r.Degraded, r.Shadow)
@@ -127,6 +152,14 @@ func place(cost int64, windows []WindowTally, limit int64) {
 	last.Overshoot += cost
 }
 
+// addOffer counts all of a call but its admissions.
+func (t *Tally) addOffer(call Call) {
+	t.Offered += int64(call.Checks()) * call.Cost
+	t.Degraded += int64(call.Reasons[Degraded]) * call.Cost
+	t.Shadow += int64(call.Reasons[Shadow]) * call.Cost
+	t.Faulted += int64(call.Faulted()) * call.Cost
+}
+
 func (t *Tally) add(other Tally) {
 	t.Offered += other.Offered
 	t.Admitted += other.Admitted
@@ -134,6 +167,28 @@ func (t *Tally) add(other Tally) {
 	t.Shadow += other.Shadow
 	t.Faulted += other.Faulted
 	t.Overshoot += other.Overshoot
+}
+
+// Rule is the bound of a budget that has no fixed windows.
+func (b Budget) Rule() ideal.Rule {
+	return ideal.Rule{Algorithm: b.Algorithm, Limit: b.Limit, Burst: b.Burst, Window: b.Window}
+}
+
+// Policy returns a line of a policy file's list. Each setting is a further one, such as "mode: strict".
+func (b Budget) Policy(name string, settings ...string) string {
+	fields := []string{"name: " + name, fmt.Sprint("limit: ", b.Limit)}
+	if b.Algorithm != coordinator.FixedWindow {
+		fields = append(fields, fmt.Sprint("algorithm: ", b.Algorithm))
+	}
+	if b.Algorithm == coordinator.Concurrency {
+		fields = append(fields, fmt.Sprintf("ttl: %dms", b.TTL.Milliseconds()))
+	} else {
+		fields = append(fields, fmt.Sprintf("window: %dms", b.Window.Milliseconds()))
+	}
+	if b.Algorithm == coordinator.TokenBucket {
+		fields = append(fields, fmt.Sprint("burst: ", b.Burst))
+	}
+	return "  - {" + strings.Join(append(fields, settings...), ", ") + "}\n"
 }
 
 // UntilBoundary returns what is left of the current window.

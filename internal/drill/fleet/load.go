@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -32,7 +33,12 @@ type Target struct {
 	Limiter Limiter
 	// Rate is in checks a second.
 	Rate float64
+	// Due, if set, replaces Rate. It yields times since the load's start, in order, and how
+	// many checks fall due at each.
+	Due iter.Seq2[time.Duration, int]
 }
+
+func (t Target) loaded() bool { return t.Rate > 0 || t.Due != nil }
 
 // A Load is an open loop on one key: checks fall due at a fixed rate, however
 // slowly earlier ones are answered.
@@ -43,6 +49,9 @@ type Load struct {
 	// NextCost, if set, replaces Cost. It is called for each call, concurrently.
 	NextCost func() int64
 	Targets  []Target
+	// Work, if set, makes each check an Acquire, and says what is done under its permit. It is
+	// called concurrently. Each target's limiter must be a [Client]. Work ends with the load.
+	Work func() Work
 	// Align, if set, delays the start to the next boundary of windows this long.
 	Align time.Duration
 	// For, if set, ends the load that long after its start.
@@ -84,14 +93,15 @@ func (l Load) Start(ctx context.Context) *Traffic {
 		_ = Sleep(ctx, time.Until(t.began))
 	}
 	ctx, t.stop = context.WithCancel(ctx)
+	working, endWork := context.WithCancel(ctx)
 	var offers sync.WaitGroup
 	for i, target := range l.Targets {
 		phase := 0.5
 		if l.Stagger {
 			phase = (float64(i) + 0.5) / float64(len(l.Targets))
 		}
-		if target.Rate > 0 {
-			offers.Go(func() { t.offer(ctx, target, phase) })
+		if target.loaded() {
+			offers.Go(func() { t.offer(ctx, working, target, phase) })
 		}
 	}
 	go func() {
@@ -110,6 +120,7 @@ func (l Load) Start(ctx context.Context) *Traffic {
 		t.mu.Lock()
 		t.ended = ended
 		t.mu.Unlock()
+		endWork()
 		offers.Wait()
 		t.stop()
 	}()
@@ -149,7 +160,7 @@ func (t *Traffic) AwaitGrants(ctx context.Context, within time.Duration) error {
 		recent := t.Trace().Since(since)
 		var err error
 		for _, target := range t.load.Targets {
-			if seen := recent.In(target.Region); target.Rate > 0 && seen.Count(OK) == 0 {
+			if seen := recent.In(target.Region); target.loaded() && seen.Count(OK) == 0 {
 				err = errors.Join(err, fmt.Errorf("no grant in %s, only %v", target.Region, seen.Reasons()))
 			}
 		}
@@ -157,35 +168,28 @@ func (t *Traffic) AwaitGrants(ctx context.Context, within time.Duration) error {
 	})
 }
 
-// offer places check i at (i + phase)/Rate, so that a load of whole windows puts
-// none on a boundary.
-func (t *Traffic) offer(ctx context.Context, target Target, phase float64) {
+// offer makes a target's calls until ctx ends. Their permits are held until working does, at most.
+func (t *Traffic) offer(ctx, working context.Context, target Target, phase float64) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
-	slots := make(chan struct{}, maxCallsInFlight)
-	dueBy := func(elapsed time.Duration) int {
-		if t.load.For > 0 {
-			elapsed = min(elapsed, t.load.For)
-		}
-		return int(elapsed.Seconds()*target.Rate + 1 - phase)
+	slots, perCall := make(chan struct{}, maxCallsInFlight), maxChecksPerCall
+	if t.load.Work != nil {
+		perCall = 1
 	}
-	var elapsed time.Duration
-	for sent := 0; t.load.For == 0 || sent < dueBy(t.load.For); {
-		next := time.Duration((float64(sent) + phase) / target.Rate * float64(time.Second))
-		if sent > 0 {
-			next = max(next, elapsed+t.load.Tick)
-		}
-		if Sleep(ctx, time.Until(t.began.Add(next))) != nil {
+	schedule := target.Due
+	if schedule == nil {
+		schedule = t.steady(ctx, target.Rate, phase)
+	}
+	for at, due := range schedule {
+		if t.load.For > 0 && at > t.load.For || Sleep(ctx, time.Until(t.began.Add(at))) != nil {
 			return
 		}
-		elapsed = time.Since(t.began)
-		for due := max(dueBy(elapsed), sent+1); sent < due; {
-			times := min(due-sent, maxChecksPerCall)
-			sent += times
+		for ; due > 0; due -= perCall {
+			times := min(due, perCall)
 			select {
 			case slots <- struct{}{}:
 				calls.Go(func() {
-					t.call(ctx, target, times)
+					t.call(working, target, times)
 					<-slots
 				})
 			default:
@@ -196,18 +200,55 @@ func (t *Traffic) offer(ctx context.Context, target Target, phase float64) {
 	}
 }
 
+// steady places check i at (i + phase)/rate, so that a load of whole windows puts none on
+// a boundary. It does its own waiting, to gather all that fell due meanwhile.
+func (t *Traffic) steady(ctx context.Context, rate, phase float64) iter.Seq2[time.Duration, int] {
+	dueBy := func(elapsed time.Duration) int {
+		if t.load.For > 0 {
+			elapsed = min(elapsed, t.load.For)
+		}
+		return int(elapsed.Seconds()*rate + 1 - phase)
+	}
+	return func(yield func(time.Duration, int) bool) {
+		var elapsed time.Duration
+		for sent := 0; t.load.For == 0 || sent < dueBy(t.load.For); {
+			next := time.Duration((float64(sent) + phase) / rate * float64(time.Second))
+			if sent > 0 {
+				next = max(next, elapsed+t.load.Tick)
+			}
+			if Sleep(ctx, time.Until(t.began.Add(next))) != nil {
+				return
+			}
+			elapsed = time.Since(t.began)
+			due := max(dueBy(elapsed)-sent, 1)
+			if sent += due; !yield(0, due) {
+				return
+			}
+		}
+	}
+}
+
 // call is not cancelled with the load: the limiter could admit a cancelled call, and
 // the trace would miss it.
-func (t *Traffic) call(ctx context.Context, target Target, times int) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), t.load.Timeout)
+func (t *Traffic) call(working context.Context, target Target, times int) {
+	check := Check{Policy: t.load.Policy, Key: t.load.Key, Cost: t.load.NextCost()}
+	if t.load.Work != nil {
+		t.record(target.Hold(working, check, t.load.Work(), t.load.Timeout))
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(working), t.load.Timeout)
 	defer cancel()
-	t.record(target.Call(ctx, Check{Policy: t.load.Policy, Key: t.load.Key, Cost: t.load.NextCost()}, times))
+	t.record(target.Call(ctx, check, times))
 }
 
 // Call makes the same check a number of times in one call, and records it for the judge.
 func (t Target) Call(ctx context.Context, check Check, times int) Call {
 	began := time.Now()
 	decisions, err := t.Limiter.Decide(ctx, check, times)
+	return t.answered(began, check, times, decisions, err)
+}
+
+func (t Target) answered(began time.Time, check Check, times int, decisions []Decision, err error) Call {
 	if err == nil && len(decisions) != times {
 		err = fmt.Errorf("%d decisions for %d checks", len(decisions), times)
 	}

@@ -3,6 +3,8 @@ package fleet
 import (
 	"slices"
 	"time"
+
+	"github.com/tranche/tranche/internal/ideal"
 )
 
 // A Call is one request, as its caller saw it.
@@ -16,6 +18,8 @@ type Call struct {
 	// Last is the final decision, if Err is nil.
 	Last Decision
 	Err  error
+	// HeldUntil is as in [ideal.Call], for a call that got a permit.
+	HeldUntil time.Time
 }
 
 // A Trace is every call of a load.
@@ -65,6 +69,16 @@ func (t Trace) Reasons() map[Reason]int {
 		}
 	}
 	return counts
+}
+
+// Admissions lists the calls that count against the limit.
+func (t Trace) Admissions() (admitted []ideal.Call) {
+	for _, call := range t.Calls {
+		if cost := int64(call.Reasons[OK]) * call.Cost; cost > 0 {
+			admitted = append(admitted, ideal.Call{Began: call.Began, Ended: call.Ended, Cost: cost, HeldUntil: call.HeldUntil})
+		}
+	}
+	return admitted
 }
 
 // Count returns how many checks got one answer.

@@ -1,0 +1,110 @@
+package drill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/drill/fleet"
+)
+
+// shortestWindow is the least that a policy's window may be.
+const shortestWindow = 100 * time.Millisecond
+
+// ParseAlgorithm reads the value of --algorithm.
+func ParseAlgorithm(name string) (coordinator.Algorithm, error) {
+	for algorithm := coordinator.FixedWindow; algorithm <= coordinator.Concurrency; algorithm++ {
+		if algorithm.String() == name {
+			return algorithm, nil
+		}
+	}
+	return 0, fmt.Errorf("--algorithm is fixed, bucket, sliding or concurrency, not %+q", name)
+}
+
+func (w Watch) checkBound() error {
+	bucket, sliding := w.Algorithm == coordinator.TokenBucket, w.Algorithm == coordinator.SlidingWindow
+	switch {
+	case bucket && (w.Limit < 1 || w.Limit > coordinator.MaxLimit):
+		return errors.New("replies do not tell a bucket's rate, so give its policy's --limit, from 1 to 10^15, and --window")
+	case (bucket || sliding) && w.Window < shortestWindow:
+		return fmt.Errorf("--algorithm %s needs its policy's --window, of %v or more", w.Algorithm, shortestWindow)
+	case !bucket && w.Limit != 0:
+		return errors.New("--limit is only for --algorithm bucket; any other limit is read from the replies")
+	case !bucket && !sliding && w.Window != 0:
+		return errors.New("--window is only for --algorithm bucket or sliding")
+	}
+	return nil
+}
+
+// requireWindows refuses a policy of another algorithm, which would be judged by the wrong
+// bound. An unused key of such a policy is whole now, so its reset moves with the clock.
+func requireWindows(ctx context.Context, agent fleet.Client, load fleet.Load) error {
+	var ends windowEnds
+	for range 4 {
+		look, err := lookAt(ctx, agent, load)
+		if err != nil {
+			return fmt.Errorf("%s: %w", agent.URL, err)
+		}
+		if decisive(look) {
+			ends.add(look.ResetAtMs)
+		}
+		if ends.length > 0 && ends.length < shortestWindow {
+			return fmt.Errorf("the policy %q has no fixed windows; give its --algorithm", load.Policy)
+		}
+		if err := fleet.Sleep(ctx, 7*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// paceStock aims twice what the policy can admit at the agents, in calls of one cost.
+func (w Watch) paceStock(ctx context.Context, load *fleet.Load) error {
+	var stock int64
+	clockAhead := time.Duration(math.MinInt64)
+	for _, agent := range w.Agents {
+		asked := time.Now()
+		look, err := lookAt(ctx, agent, *load)
+		if err != nil {
+			return fmt.Errorf("%s: %w", agent.URL, err)
+		}
+		if w.Algorithm == coordinator.Concurrency && !decisive(look) {
+			return fmt.Errorf("%s answers %+q, so the clock that dates its permits is unknown", agent.URL, look.Reason)
+		}
+		// An unused key's reset is the present, by the coordinator's clock.
+		stock, clockAhead = max(stock, look.Limit), max(clockAhead, time.UnixMilli(look.ResetAtMs+1).Sub(asked))
+	}
+	var perSecond float64
+	switch w.Algorithm {
+	case coordinator.TokenBucket:
+		perSecond = float64(w.Limit)/w.Window.Seconds() + float64(stock)/w.For.Seconds()
+	case coordinator.SlidingWindow:
+		perSecond = float64(stock) / min(w.Window, w.For).Seconds()
+	default:
+		perSecond, load.Work = float64(stock)/meanWork.Seconds(), randomWork(clockAhead)
+	}
+	// A small limit gets more than twice, so that every agent is asked throughout.
+	load.Cost = int64(min(math.Ceil(overload*perSecond/(watchRate*float64(len(w.Agents)))), float64(stock)))
+	load.Stagger = true
+	for _, agent := range w.Agents {
+		load.Targets = append(load.Targets, fleet.Target{Region: agent.URL, Limiter: agent, Rate: watchRate})
+	}
+	return nil
+}
+
+// stockBudget takes the stock from the replies, and the highest if it changed.
+func (w Watch) stockBudget(trace fleet.Trace) fleet.Budget {
+	budget := fleet.Budget{Algorithm: w.Algorithm, Window: w.Window}
+	for _, call := range trace.Calls {
+		if decisive(call.Last) {
+			budget.Limit = max(budget.Limit, call.Last.Limit)
+		}
+	}
+	if w.Algorithm == coordinator.TokenBucket {
+		budget.Limit, budget.Burst = w.Limit, budget.Limit
+	}
+	return budget
+}
