@@ -31,7 +31,7 @@ func main() {
 	flag.Parse()
 	if *list {
 		for _, e := range experiments() {
-			fmt.Printf("%-12s %s\n", e.name, e.about)
+			fmt.Printf("%-17s %s\n", e.name, e.about)
 		}
 		return
 	}

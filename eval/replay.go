@@ -14,7 +14,7 @@ import (
 	"github.com/tranche/tranche/internal/drill/fleet"
 )
 
-var traceFile = flag.String("trace", "", "for replay: a CSV `file` with the columns at_ms, key, region and cost")
+var traceFile = flag.String("trace", "", "for replay and replay-algorithms: a CSV `file` with the columns at_ms, key, region and cost")
 
 const (
 	replaySeed      = 1
@@ -29,8 +29,8 @@ const (
 type replayPolicy struct {
 	label, name string
 	budget      fleet.Budget
-	// window is as the policy file spells it.
-	window      string
+	// calendar, if set, is the window as the policy file spells it.
+	calendar    string
 	rideThrough time.Duration
 }
 
@@ -45,21 +45,35 @@ func replaySetups() []replaySetup {
 	short := fleet.Budget{Limit: 60, Window: 20 * time.Second}
 	return []replaySetup{
 		{agentsPerRegion: 1, policies: []replayPolicy{
-			{label: "60 per 20 s", name: "short", budget: short, window: "20s"},
-			{label: "10,000 a month", name: "monthly", budget: fleet.Monthly(10_000), window: "month"},
-			{label: "20 a minute", name: "tight", budget: fleet.Budget{Limit: 20, Window: time.Minute}, window: "1m"},
+			{label: "60 per 20 s", name: "short", budget: short},
+			{label: "10,000 a month", name: "monthly", budget: fleet.Monthly(10_000), calendar: "month"},
+			{label: "20 a minute", name: "tight", budget: fleet.Budget{Limit: 20, Window: time.Minute}},
 		}},
 		{agentsPerRegion: 1, cut: true, policies: []replayPolicy{
-			{label: "60 per 20 s, cut off for 15 s", name: "riding", budget: short, window: "20s", rideThrough: 30 * time.Second},
+			{label: "60 per 20 s, cut off for 15 s", name: "riding", budget: short, rideThrough: 30 * time.Second},
 		}},
 		{agentsPerRegion: 10, escrows: true, policies: []replayPolicy{
-			{label: "60 a minute, 30 agents on 3 escrows", name: "shared", budget: fleet.Budget{Limit: 60, Window: time.Minute}, window: "1m"},
+			{label: "60 a minute, 30 agents on 3 escrows", name: "shared", budget: fleet.Budget{Limit: 60, Window: time.Minute}},
 		}},
 	}
 }
 
 // replayTrace replays a folded log on real daemons, with allowances and without.
 func replayTrace(ctx context.Context, l *lab.Lab) error {
+	return replayAll(ctx, l, "replay", replaySetups())
+}
+
+// replayAlgorithms does the same for a bucket and a sliding window.
+func replayAlgorithms(ctx context.Context, l *lab.Lab) error {
+	bucket, sliding := bucketOf(1, time.Second, 20), slidingOf(60, 20*time.Second)
+	setup := replaySetup{agentsPerRegion: 1, policies: []replayPolicy{
+		{label: bucket.label, name: "bucket", budget: bucket.Budget},
+		{label: sliding.label, name: "sliding", budget: sliding.Budget},
+	}}
+	return replayAll(ctx, l, "replay-algorithms", []replaySetup{setup})
+}
+
+func replayAll(ctx context.Context, l *lab.Lab, name string, setups []replaySetup) error {
 	calls, err := loadTrace(*traceFile)
 	if err != nil {
 		return err
@@ -69,7 +83,7 @@ func replayTrace(ctx context.Context, l *lab.Lab) error {
 		l = &lab.Lab{Out: l.Out}
 	}
 	var rows []replayRow
-	for _, setup := range replaySetups() {
+	for _, setup := range setups {
 		var measured [2][]replayRow
 		for i, allowance := range []string{"auto", "off"} {
 			if measured[i], err = setup.replay(ctx, allowance, calls); err != nil {
@@ -83,7 +97,7 @@ func replayTrace(ctx context.Context, l *lab.Lab) error {
 			rows = append(rows, measured[0][p], measured[1][p])
 		}
 	}
-	return publishReplay(l, rows)
+	return publishReplay(l, name, rows)
 }
 
 func loadTrace(path string) ([]calllog.Call, error) {
@@ -108,7 +122,7 @@ func loadTrace(path string) ([]calllog.Call, error) {
 }
 
 // publishReplay only prints the tables if any row has overshoot.
-func publishReplay(l *lab.Lab, rows []replayRow) error {
+func publishReplay(l *lab.Lab, name string, rows []replayRow) error {
 	var exceeded error
 	table := lab.Table{Header: []string{"Limit", "`allowance`", "Calls", "Waited", "Took 50 ms or more", "Wrongly denied", "Overshoot", "Requests per check"}}
 	for _, r := range rows {
@@ -119,7 +133,11 @@ func publishReplay(l *lab.Lab, rows []replayRow) error {
 			l = &lab.Lab{Out: l.Out}
 		}
 	}
-	return errors.Join(exceeded, l.Table("replay", table), l.Table("replay-local", localShares(rows)))
+	err := errors.Join(exceeded, l.Table(name, table))
+	if local := localShares(rows); len(local.Rows) > 0 {
+		err = errors.Join(err, l.Table(name+"-local", local))
+	}
+	return err
 }
 
 // localShares takes the rows in pairs, with allowances and without.

@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/calllog"
 	"github.com/tranche/tranche/internal/drill/fleet"
 )
@@ -63,7 +65,13 @@ func judgeReplay(calls []calllog.Call, answers []fleet.Call, budget fleet.Budget
 			continue
 		}
 		key := calls[i].Key
-		hadRoom := func(at time.Time) bool { return admitted[keyWindow{key, budget.Index(at)}]+answer.Cost <= budget.Limit }
+		hadRoom := func(at time.Time) bool {
+			if budget.Algorithm == coordinator.FixedWindow {
+				return admitted[keyWindow{key, budget.Index(at)}]+answer.Cost <= budget.Limit
+			}
+			extra := fleet.Call{Began: at, Ended: at, Cost: answer.Cost, Reasons: map[fleet.Reason]int{fleet.OK: 1}}
+			return fleet.Judge(fleet.Trace{Calls: append(slices.Clip(byKey[key]), extra)}, budget).Overshoot == 0
+		}
 		wrong := answer.Reasons[fleet.OK] == 0 && hadRoom(answer.Began) && hadRoom(answer.Ended)
 		verdict.all.add(wrong)
 		if wrong {

@@ -41,8 +41,13 @@ func TestReplayJudgesEachKeyAndWindow(t *testing.T) {
 	if got.overshoot != 1 || got.slow != 1 || got.all != (service{8, 2}) || got.inCut != (service{3, 2}) || got.unseenInCut != (service{2, 1}) {
 		t.Errorf("%+v", got)
 	}
+	// The denial at 12 s is now right, as the call at 3 s is under a window before it.
+	sliding := judgeReplay(calls, answers, slidingOf(1, windowMs*time.Millisecond).Budget, time.Time{}, time.Time{})
+	if sliding.overshoot != 1 || sliding.all != (service{8, 1}) {
+		t.Errorf("in a sliding window: %+v", sliding)
+	}
 	// The docs have no place for the tables, so writing them would be a second error.
-	err := publishReplay(&lab.Lab{Out: io.Discard, Docs: t.TempDir()}, []replayRow{{replayVerdict: got}})
+	err := publishReplay(&lab.Lab{Out: io.Discard, Docs: t.TempDir()}, "replay", []replayRow{{replayVerdict: got}})
 	if err == nil || !strings.Contains(err.Error(), "exceeded by 1") || strings.Contains(err.Error(), "no page") {
 		t.Errorf("overshoot gave %v", err)
 	}

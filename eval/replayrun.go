@@ -52,7 +52,12 @@ func replayStart(now time.Time) time.Time {
 func (r *replayRun) deploy(ctx context.Context, f *fleet.Fleet, binaries fleet.Binaries) (err error) {
 	policies := "policies:\n"
 	for _, p := range r.setup.policies {
-		policies += fmt.Sprintf("  - {name: %s, limit: %d, window: %s, ride_through: %v, allowance: %s}\n", p.name, p.budget.Limit, p.window, p.rideThrough, r.allowance)
+		settings := fmt.Sprintf("ride_through: %v, allowance: %s", p.rideThrough, r.allowance)
+		if p.calendar == "" {
+			policies += p.budget.Policy(p.name, settings)
+		} else {
+			policies += fmt.Sprintf("  - {name: %s, limit: %d, window: %s, %s}\n", p.name, p.budget.Limit, p.calendar, settings)
+		}
 	}
 	r.Deployment, err = f.Deploy(ctx, fleet.Plan{Binaries: binaries, Policies: policies, Regions: []string{}, Links: true, RoundTrip: replayRoundTrip})
 	if err != nil {

@@ -38,10 +38,17 @@ func warmChecks(ctx context.Context, l *lab.Lab) error {
 			return err
 		}
 		f.OnClose(limiter.Close)
+		// The same figures as timeRateAllows gives its limiter.
+		bucket, err := federate.New(memcoord.New(), federate.Config{Algorithm: federate.Bucket, Limit: 1e12, Window: time.Second, Burst: 1e9, Timeout: 10 * time.Second})
+		if err != nil {
+			return err
+		}
+		f.OnClose(bucket.Close)
 
 		one := shuffledKeys(1)
 		rates, err := lab.Race(ctx, warmTurn,
-			checksOn(limiter, one, 1), floorOn(one), timeRateAllows(1), checksOn(limiter, one, 2), timeRateAllows(2), redisRateAllows(client))
+			checksOn(limiter, one, 1), floorOn(one), timeRateAllows(1), checksOn(limiter, one, 2), timeRateAllows(2), redisRateAllows(client),
+			checksOn(bucket, one, 1), checksOn(bucket, one, 2))
 		if err != nil {
 			return err
 		}
@@ -62,6 +69,8 @@ func warmChecks(ctx context.Context, l *lab.Lab) error {
 		row("100,000 keys", spread[0], "the floor", spread[1])
 		row("1 key", rates[0], "`x/time/rate`", rates[2])
 		row("1 key, 2 goroutines", rates[3], "`x/time/rate`", rates[4])
+		row("a bucket, 1 key", rates[6], "`x/time/rate`", rates[2])
+		row("a bucket, 1 key, 2 goroutines", rates[7], "`x/time/rate`", rates[4])
 		table.Add("1 key", nanoseconds(rates[0]), "`redis_rate`, 64 callers", nanoseconds(rates[5]), fmt.Sprintf("1/%.0f", rates[0]/rates[5]))
 		return l.Table("warm", table)
 	})

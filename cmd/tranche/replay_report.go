@@ -14,10 +14,12 @@ import (
 const datedFromMs = 946_684_800_000
 
 type replayReport struct {
-	Policy string `json:"policy"`
-	Limit  int64  `json:"limit"`
-	Window string `json:"window"`
-	Fair   bool   `json:"fair"`
+	Policy    string `json:"policy"`
+	Algorithm string `json:"algorithm"`
+	Limit     int64  `json:"limit"`
+	Burst     int64  `json:"burst,omitempty"`
+	Window    string `json:"window"`
+	Fair      bool   `json:"fair"`
 	// FirstMs and LastMs are the times of the trace's first and last calls.
 	FirstMs int64 `json:"firstMs"`
 	LastMs  int64 `json:"lastMs"`
@@ -26,6 +28,9 @@ type replayReport struct {
 	Keys       int           `json:"keys"`
 	DeniedKeys int           `json:"deniedKeys"`
 	Top        []*replay.Key `json:"top"`
+
+	// bound is the limit in words.
+	bound string
 }
 
 func newReplayReport(p *policy.Policy, log calllog.Log, result replay.Result, top int) *replayReport {
@@ -33,11 +38,20 @@ func newReplayReport(p *policy.Policy, log calllog.Log, result replay.Result, to
 	if top > 0 {
 		listed = listed[:min(len(listed), top)]
 	}
-	return &replayReport{
+	rule := p.StockRule()
+	report := &replayReport{
+		Algorithm: rule.Algorithm.String(), bound: fmt.Sprintf("%d per %s", p.Limit, p.WindowName()),
 		Policy: p.Name, Limit: p.Limit, Window: p.WindowName(), Fair: p.Kind() == policy.KindFair,
 		FirstMs: log.Calls[0].AtMs, LastMs: log.Calls[len(log.Calls)-1].AtMs, Tally: result.Tally, HasCosts: log.HasCosts,
 		Keys: result.Keys, DeniedKeys: len(result.DeniedKeys), Top: append([]*replay.Key{}, listed...),
 	}
+	if p.HasStock() {
+		report.bound = p.Describe(p.Limit) + ","
+	}
+	if p.Algorithm == policy.Bucket {
+		report.Burst = rule.Burst
+	}
+	return report
 }
 
 func (p *replayReport) print(w io.Writer) error {
@@ -48,7 +62,7 @@ func (p *replayReport) print(w io.Writer) error {
 	if p.Fair {
 		scope, figure = "shared fairly", "WEIGHT"
 	}
-	r.row("policy", fmt.Sprintf("%s, %d per %s %s", p.Policy, p.Limit, p.Window, scope))
+	r.row("policy", fmt.Sprintf("%s, %s %s", p.Policy, p.bound, scope))
 	r.row("trace", p.when(p.FirstMs)+" to "+p.when(p.LastMs))
 	r.row("calls denied", part(p.Denied, p.Calls))
 	if p.HasCosts {
@@ -62,11 +76,13 @@ func (p *replayReport) print(w io.Writer) error {
 		r.row("KEY", "DENIED", "CALLS", figure, "WINDOWS", "FIRST DENIED", "LAST DENIED")
 	}
 	for _, key := range p.Top {
-		amount := key.Limit
+		amount := fmt.Sprint(key.Limit)
 		if p.Fair {
-			amount = key.Weight
+			amount = fmt.Sprint(key.Weight)
+		} else if p.Burst > 0 {
+			amount += fmt.Sprint(", burst ", key.Burst)
 		}
-		r.row(key.Key, fmt.Sprint(key.Denied), fmt.Sprint(key.Calls), fmt.Sprintf("%d (%s)", amount, key.Origin),
+		r.row(key.Key, fmt.Sprint(key.Denied), fmt.Sprint(key.Calls), fmt.Sprintf("%s (%s)", amount, key.Origin),
 			fmt.Sprint(key.DeniedWindows), p.when(key.FirstDeniedMs), p.when(key.LastDeniedMs))
 	}
 	if more := p.DeniedKeys - len(p.Top); more > 0 {

@@ -74,6 +74,29 @@ func TestReplaySharesAFairBudgetByWeight(t *testing.T) {
 		"replay", accesstest.File(t, trace), "--policy", "llm", "--policies", accesstest.File(t, replayPolicies))
 }
 
+func TestReplayFollowsBucketsAndSlidingWindows(t *testing.T) {
+	t.Setenv("TRANCHE_POLICIES", accesstest.File(t, `policies:
+  - {name: bucket, algorithm: bucket, limit: 60, window: 1m, burst: 2, overrides: {big: 120}, plans: {pro: 90}}
+  - {name: sliding, algorithm: sliding, limit: 2, window: 1m, overrides: {big: 4}, plans: {pro: 3}}
+  - {name: streams, algorithm: concurrency, limit: 2}
+`))
+	// Each key calls five times just before a minute ends, and then at these moments.
+	text := "at_ms,key\n"
+	for _, key := range []string{"ann", "big", "cat"} {
+		text += strings.Repeat("59000,"+key+"\n", 5)
+		for _, atMs := range []int{59_500, 59_999, 60_000, 118_999, 119_000} {
+			text += fmt.Sprintf("%d,%s\n", atMs, key)
+		}
+	}
+	trace, keys := accesstest.File(t, text), accesstest.File(t, "key,plan\ncat,pro\n")
+	runCommand(t, 0, `\nann +5 +10 +60, burst 2 \(policy\) +1 +\+59s +\+59.999s\ncat +4 +10 +90, burst 3 \(plan\) .*\nbig +2 +10 +120, burst 4 \(override\)`,
+		"replay", trace, "--policy", "bucket", "--keys", keys)
+	runCommand(t, 0, `\nann +7 +10 +2 \(policy\) +2 +\+59s +\+1m58.999s\ncat +6 +10 +3 \(plan\) .*\nbig +5 +10 +4 \(override\)`,
+		"replay", trace, "--policy", "sliding", "--keys", keys)
+	runCommand(t, 0, `"algorithm": "bucket",\s+"limit": 60,\s+"burst": 2`, "replay", trace, "--policy", "bucket", "--json")
+	runCommand(t, 2, `"streams" has the algorithm concurrency.*how long each call lasted`, "replay", trace, "--policy", "streams")
+}
+
 func TestReplayNamesWhatIsWrong(t *testing.T) {
 	trace := accesstest.File(t, "at_ms,key\n0,a\n")
 	t.Chdir(t.TempDir())

@@ -215,7 +215,7 @@ func clockSkew(ctx context.Context, s *stage) error {
 	if err != nil {
 		return err
 	}
-	s.budget.Boundary, s.clockAhead = time.Unix(0, 0).Add(-ahead), ahead
+	s.budget.Boundary = time.Unix(0, 0).Add(-ahead)
 	if s.deployment, err = s.fleet.Deploy(ctx, fleet.Plan{Binaries: s.binaries, CoordinatorURL: url}); err != nil {
 		return err
 	}

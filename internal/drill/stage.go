@@ -39,8 +39,6 @@ type stage struct {
 	events     []Event
 	// couldResume is the moment that recovery is measured from, if there is one.
 	couldResume time.Time
-	// clockAhead is how far the coordinator's clock is ahead of this machine's.
-	clockAhead time.Duration
 }
 
 func budgetFor(algorithm coordinator.Algorithm, window time.Duration) fleet.Budget {
@@ -55,9 +53,7 @@ func budgetFor(algorithm coordinator.Algorithm, window time.Duration) fleet.Budg
 	return budget
 }
 
-func randomWork(clockAhead time.Duration) func() fleet.Work {
-	return func() fleet.Work { return fleet.Work{For: rand.N(2 * meanWork), ClockAhead: clockAhead} }
-}
+func randomWork() fleet.Work { return fleet.Work{For: rand.N(2 * meanWork)} }
 
 // An act is one thing done to the deployment.
 type act struct {
@@ -112,7 +108,7 @@ func (s *stage) policies() string {
 func (s *stage) load() fleet.Load {
 	if s.Algorithm == coordinator.Concurrency {
 		load := s.deployment.Load(policyName, "key", overload*permitLimit/meanWork.Seconds())
-		load.Work, load.Stagger = randomWork(s.clockAhead), true
+		load.Work, load.Stagger = randomWork, true
 		return load
 	}
 	load := s.deployment.Load(policyName, "key", overload*limitPerSecond)

@@ -92,7 +92,11 @@ func (w Watch) judge(all fleet.Trace) (Result, error) {
 	trace := spending(all)
 	result := judge("watch", fmt.Sprintf("The policy %q on %d live agents.", w.Policy, len(w.Agents)), trace, budget)
 	if result.Admitted == 0 {
-		return Result{}, fmt.Errorf("nothing was admitted, so there is nothing to judge: %s", describeAnswers(trace))
+		err := fmt.Errorf("nothing was admitted, so there is nothing to judge: %s", describeAnswers(trace))
+		if failed := trace.Where(func(call fleet.Call) bool { return call.Err != nil }).Calls; len(failed) > 0 {
+			err = fmt.Errorf("%w; the first failure was %+q", err, failed[0].Err)
+		}
+		return Result{}, err
 	}
 	if !knowsWindow {
 		result.WindowMs = 0

@@ -64,18 +64,12 @@ func requireWindows(ctx context.Context, agent fleet.Client, load fleet.Load) er
 // paceStock aims twice what the policy can admit at the agents, in calls of one cost.
 func (w Watch) paceStock(ctx context.Context, load *fleet.Load) error {
 	var stock int64
-	clockAhead := time.Duration(math.MinInt64)
 	for _, agent := range w.Agents {
-		asked := time.Now()
 		look, err := lookAt(ctx, agent, *load)
 		if err != nil {
 			return fmt.Errorf("%s: %w", agent.URL, err)
 		}
-		if w.Algorithm == coordinator.Concurrency && !decisive(look) {
-			return fmt.Errorf("%s answers %+q, so the clock that dates its permits is unknown", agent.URL, look.Reason)
-		}
-		// An unused key's reset is the present, by the coordinator's clock.
-		stock, clockAhead = max(stock, look.Limit), max(clockAhead, time.UnixMilli(look.ResetAtMs+1).Sub(asked))
+		stock = max(stock, look.Limit)
 	}
 	var perSecond float64
 	switch w.Algorithm {
@@ -84,7 +78,7 @@ func (w Watch) paceStock(ctx context.Context, load *fleet.Load) error {
 	case coordinator.SlidingWindow:
 		perSecond = float64(stock) / min(w.Window, w.For).Seconds()
 	default:
-		perSecond, load.Work = float64(stock)/meanWork.Seconds(), randomWork(clockAhead)
+		perSecond, load.Work = float64(stock)/meanWork.Seconds(), randomWork
 	}
 	// A small limit gets more than twice, so that every agent is asked throughout.
 	load.Cost = int64(min(math.Ceil(overload*perSecond/(watchRate*float64(len(w.Agents)))), float64(stock)))
@@ -99,7 +93,7 @@ func (w Watch) paceStock(ctx context.Context, load *fleet.Load) error {
 func (w Watch) stockBudget(trace fleet.Trace) fleet.Budget {
 	budget := fleet.Budget{Algorithm: w.Algorithm, Window: w.Window}
 	for _, call := range trace.Calls {
-		if decisive(call.Last) {
+		if call.Last.Reason != fleet.Degraded {
 			budget.Limit = max(budget.Limit, call.Last.Limit)
 		}
 	}

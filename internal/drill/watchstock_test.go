@@ -58,8 +58,8 @@ func (a *stockAgent) RoundTrip(request *http.Request) (*http.Response, error) {
 		fleet.Decision
 		Decisions   []fleet.Decision
 		Permit      string
-		ExpiresAtMs int64 `json:",string"`
-	}{ExpiresAtMs: now.Add(testTTL).UnixMilli()}
+		ExpiresInMs int64 `json:",string"`
+	}{ExpiresInMs: testTTL.Milliseconds()}
 	switch path.Base(request.URL.Path) {
 	case "Check":
 		reply.Decision = a.decision(now, a.limiter.Allow(now, asked.Cost))

@@ -4,14 +4,18 @@ package replay
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/account"
 	"github.com/tranche/tranche/internal/calllog"
+	"github.com/tranche/tranche/internal/ideal"
 	"github.com/tranche/tranche/internal/policy"
+	"github.com/tranche/tranche/internal/safetext"
 	"github.com/tranche/tranche/regionpool"
 )
 
@@ -35,10 +39,13 @@ type Key struct {
 	Key string `json:"key"`
 	Tally
 	// Limit is the whole budget under a fair policy, and Weight is 0 under any other.
-	Limit  int64          `json:"limit"`
-	Weight int64          `json:"weight,omitempty"`
+	Limit  int64 `json:"limit"`
+	Weight int64 `json:"weight,omitempty"`
+	// Burst is 0 except in a bucket.
+	Burst  int64          `json:"burst,omitempty"`
 	Origin account.Origin `json:"origin"`
-	// DeniedWindows counts the windows in which a call was denied.
+	// DeniedWindows counts the windows in which a call was denied. A bucket or a sliding
+	// window counts those that a fixed window of its length would have.
 	DeniedWindows int64 `json:"deniedWindows"`
 	FirstDeniedMs int64 `json:"firstDeniedMs"`
 	LastDeniedMs  int64 `json:"lastDeniedMs"`
@@ -47,6 +54,8 @@ type Key struct {
 	window coordinator.Window
 	// left is what the key may still spend in window.
 	left int64
+	// stock replaces left where the policy has no fixed windows.
+	stock *ideal.Limiter
 }
 
 // Result is the outcome of a replay.
@@ -59,6 +68,7 @@ type Result struct {
 }
 
 type limiter struct {
+	policy   *policy.Policy
 	rule     *account.Rule
 	settings func(key string) *account.Settings
 	keys     map[string]*Key
@@ -69,7 +79,10 @@ type limiter struct {
 // its profile counts. Under a fair policy, each tenant may spend its weighted max-min share
 // of what was asked for in the whole window.
 func Run(p *policy.Policy, settings func(key string) *account.Settings, calls []calllog.Call) (Result, error) {
-	l := limiter{rule: account.NewRule(p), settings: settings, keys: map[string]*Key{}}
+	if p.Algorithm == policy.Concurrency {
+		return Result{}, fmt.Errorf("the policy %s has the algorithm concurrency, which cannot be replayed: a trace does not say how long each call lasted", safetext.Quote(p.Name))
+	}
+	l := limiter{policy: p, rule: account.NewRule(p), settings: settings, keys: map[string]*Key{}}
 	for len(calls) > 0 {
 		window := p.Window.At(calls[0].AtMs)
 		count := sort.Search(len(calls), func(i int) bool { return calls[i].AtMs >= window.EndMs })
@@ -93,9 +106,20 @@ func (l *limiter) keyOf(call calllog.Call) *Key {
 	if key == nil {
 		terms := l.rule.Terms(call.Key, l.settings(call.Key), call.AtMs)
 		key = &Key{Key: call.Key, Limit: terms.Limit, Weight: terms.Weight, Origin: terms.Origin, period: terms.Period}
+		if l.policy.HasStock() {
+			key.openStock(l.policy)
+		}
 		l.keys[call.Key] = key
 	}
 	return key
+}
+
+func (k *Key) openStock(p *policy.Policy) {
+	rule := p.StockRule()
+	if p.Algorithm == policy.Bucket {
+		k.Burst = rule.Size(k.Limit)
+	}
+	k.stock = ideal.NewLimiter(ideal.Rule{Algorithm: rule.Algorithm, Limit: k.Limit, Burst: k.Burst, Window: rule.Window})
 }
 
 // share opens a window of a fair policy for the tenants that call in it.
@@ -123,14 +147,23 @@ func (l *limiter) decide(call calllog.Call) {
 	if !key.window.Contains(call.AtMs) {
 		key.window, key.left = key.period.At(call.AtMs), key.Limit
 	}
-	denied := call.Cost > key.left
+	denied := !key.allow(call)
 	if denied {
 		key.noteDenial(call.AtMs)
-	} else {
-		key.left -= call.Cost
 	}
 	key.add(call.Cost, denied)
 	l.total.add(call.Cost, denied)
+}
+
+func (k *Key) allow(call calllog.Call) bool {
+	if k.stock != nil {
+		return k.stock.Allow(time.UnixMilli(call.AtMs), call.Cost)
+	}
+	if call.Cost > k.left {
+		return false
+	}
+	k.left -= call.Cost
+	return true
 }
 
 func (k *Key) noteDenial(atMs int64) {

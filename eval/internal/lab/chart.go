@@ -30,6 +30,8 @@ type Series struct {
 	Name   string
 	X, Y   []float64
 	Dashed bool
+	// Reference, if set, is another Y for each X. It is drawn as a pale band behind the line.
+	Reference []float64
 }
 
 // Add appends a point.
@@ -49,7 +51,7 @@ var palette = []string{"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#
 func (c Chart) SVG() string {
 	var xs, ys []float64
 	for _, s := range c.Series {
-		xs, ys = append(xs, s.X...), append(ys, s.Y...)
+		xs, ys = append(xs, s.X...), slices.Concat(ys, s.Y, s.Reference)
 	}
 	c.X.fit(xs)
 	c.Y.fit(ys)
@@ -77,6 +79,13 @@ func (c Chart) SVG() string {
 		stroke := `fill="none" stroke-width="2" stroke="` + colour + `"`
 		if s.Dashed {
 			stroke += ` stroke-dasharray="6 4"`
+		}
+		if s.Reference != nil {
+			band := make([]string, len(s.X))
+			for j := range s.X {
+				band[j] = fmt.Sprintf("%.1f,%.1f", c.X.place(s.X[j], left, right), c.Y.place(s.Reference[j], bottom, top))
+			}
+			draw(`<polyline points="%s" fill="none" stroke-width="8" stroke-linejoin="round" opacity="0.25" stroke="%s"/>`, strings.Join(band, " "), colour)
 		}
 		points := make([]string, len(s.X))
 		for j := range s.X {

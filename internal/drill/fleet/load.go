@@ -153,7 +153,11 @@ func (t *Traffic) Trace() Trace {
 // AwaitGrants waits until every region under load has been granted a check, by
 // a call that began after AwaitGrants did.
 func (t *Traffic) AwaitGrants(ctx context.Context, within time.Duration) error {
-	since := time.Now()
+	return t.AwaitGrantsSince(ctx, time.Now(), within)
+}
+
+// AwaitGrantsSince is AwaitGrants for calls that began at or after a moment.
+func (t *Traffic) AwaitGrantsSince(ctx context.Context, since time.Time, within time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
 	return Poll(ctx, func(context.Context) error {

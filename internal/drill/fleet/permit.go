@@ -15,8 +15,6 @@ type Work struct {
 	For time.Duration
 	// Dies says that it then neither renews nor releases.
 	Dies bool
-	// ClockAhead is the most by which the coordinator's clock, which dates expiries, is ahead of this machine's.
-	ClockAhead time.Duration
 }
 
 type permitID struct {
@@ -24,7 +22,8 @@ type permitID struct {
 }
 
 type expiry struct {
-	ExpiresAtMs int64 `json:"expiresAtMs,string"`
+	ExpiresInMs int64  `json:"expiresInMs,string"`
+	Reason      Reason `json:"reason"`
 }
 
 type acquired struct {
@@ -33,7 +32,9 @@ type acquired struct {
 	expiry
 }
 
-func (w Work) local(e expiry) time.Time { return time.UnixMilli(e.ExpiresAtMs).Add(-w.ClockAhead) }
+func (e expiry) after(sent time.Time) time.Time {
+	return sent.Add(time.Duration(e.ExpiresInMs) * time.Millisecond)
+}
 
 // Hold asks an agent for a permit, does the work, and records it for the judge. Work stops
 // when ctx ends or the permit expires. The time-out is for each request.
@@ -50,7 +51,7 @@ func (t Target) Hold(ctx context.Context, check Check, work Work, timeout time.D
 	if call.Err != nil || reply.Permit == "" {
 		return call
 	}
-	if call.HeldUntil = work.do(ctx, agent, reply); work.Dies {
+	if call.HeldUntil = work.do(ctx, agent, reply.permitID, reply.after(began)); work.Dies {
 		return call
 	}
 	if now := time.Now(); now.Before(call.HeldUntil) {
@@ -62,17 +63,18 @@ func (t Target) Hold(ctx context.Context, check Check, work Work, timeout time.D
 	return call
 }
 
-// do returns the last expiry that the caller was told while it still had the permit.
-func (w Work) do(ctx context.Context, agent Client, reply acquired) time.Time {
+// do returns the last expiry that the caller was told while it still had the permit, and the
+// limit still counted it.
+func (w Work) do(ctx context.Context, agent Client, permit permitID, expires time.Time) time.Time {
 	ctx, cancel := context.WithTimeout(ctx, w.For)
 	defer cancel()
-	expires := w.local(reply.expiry)
 	for Sleep(ctx, max(time.Until(expires)/3, leastRenewalGap)) == nil && time.Now().Before(expires) {
 		renewing, cancel := context.WithDeadline(ctx, expires)
-		renewed, err := Post[expiry](renewing, agent, "LimiterService/Renew", reply.permitID)
+		sent := time.Now()
+		renewed, err := Post[expiry](renewing, agent, "LimiterService/Renew", permit)
 		cancel()
-		if err == nil && w.local(renewed).After(expires) {
-			expires = w.local(renewed)
+		if counted := renewed.Reason != Shadow && renewed.Reason != Degraded; err == nil && counted && renewed.after(sent).After(expires) {
+			expires = renewed.after(sent)
 		}
 	}
 	return expires
