@@ -46,23 +46,20 @@ func explainCommand() *cobra.Command {
 func printExplanation(w io.Writer, e *tranchev1.ExplainResponse) error {
 	r := newReport(w)
 	mode := e.Mode
+	if e.Stock != nil {
+		mode = e.Terms.GetAlgorithm() + ", " + mode
+	}
 	if e.Shadow {
 		mode += ", shadow: denials are counted and allowed"
 	}
 	r.row("policy", fmt.Sprintf("%s (%s)", e.Policy, mode))
 	r.row("key", e.Key)
 	printTerms(r, e)
-	r.row("window", fmt.Sprintf("ends %s, in %s", clockTime(e.WindowEndMs), span(e.WindowEndMs-e.NowMs)))
-	r.row("granted", fmt.Sprintf("%d, spent or still held", e.Granted))
-	closed := e.Granted
-	for _, region := range e.Regions {
-		r.row("", fmt.Sprintf("%d to %s", region.Granted, cmp.Or(region.Region, "callers with no region")))
-		closed -= region.Granted
+	if e.Stock != nil {
+		printStock(r, e)
+	} else {
+		printWindow(r, e)
 	}
-	if closed > 0 {
-		r.row("", fmt.Sprintf("%d to holders that have closed", closed))
-	}
-	r.row("free", strconv.FormatInt(e.Free, 10))
 	if e.Recalled || e.SetAside > 0 {
 		r.row("set aside", describeSetAside(e))
 	}
@@ -78,6 +75,8 @@ func printExplanation(w io.Writer, e *tranchev1.ExplainResponse) error {
 		r.row("throttled", "no, a shadow policy enforces nothing")
 	case cause != "":
 		r.row("throttled", "yes, "+cause)
+	case dependsOnRegions(e):
+		r.row("throttled", "perhaps: no more can be leased, so a call needs credit that its region holds")
 	default:
 		r.row("throttled", "no")
 	}
@@ -85,6 +84,20 @@ func printExplanation(w io.Writer, e *tranchev1.ExplainResponse) error {
 		printDenials(r, e.Denials)
 	}
 	return r.flush()
+}
+
+func printWindow(r report, e *tranchev1.ExplainResponse) {
+	r.row("window", fmt.Sprintf("ends %s, in %s", clockTime(e.WindowEndMs), span(e.WindowEndMs-e.NowMs)))
+	r.row("granted", fmt.Sprintf("%d, spent or still held", e.Granted))
+	closed := e.Granted
+	for _, region := range e.Regions {
+		r.row("", fmt.Sprintf("%d to %s", region.Granted, cmp.Or(region.Region, "callers with no region")))
+		closed -= region.Granted
+	}
+	if closed > 0 {
+		r.row("", fmt.Sprintf("%d to holders that have closed", closed))
+	}
+	r.row("free", strconv.FormatInt(e.Free, 10))
 }
 
 func isBlocked(e *tranchev1.ExplainResponse) bool {
@@ -116,6 +129,10 @@ func printTerms(r report, e *tranchev1.ExplainResponse) {
 		}
 	}
 	granted := e.Terms.GetGranted()
+	if e.Stock != nil {
+		r.row("limit", e.Terms.GetRule()+"; "+source)
+		return
+	}
 	r.row("limit", fmt.Sprintf("%d per %s, %s", e.Limit-granted, e.Window, source))
 	if granted > 0 {
 		r.row("", fmt.Sprintf("%d more from grants, so %d in this window", granted, e.Limit))
@@ -149,10 +166,16 @@ func describeSetAside(e *tranchev1.ExplainResponse) string {
 // whyDenied is empty if the key can get credit.
 func whyDenied(e *tranchev1.ExplainResponse) string {
 	switch total := e.Tenant.GetTotal(); {
+	case e.Stock.GetNeedsUpgrade():
+		return "the store serves this algorithm only after `tranche upgrade`"
 	case e.Fence != nil:
 		return describeFence(e.Fence)
 	case e.Limit == 0:
 		return "the limit is 0"
+	case dependsOnRegions(e):
+		return ""
+	case e.Stock != nil && e.Free == 0:
+		return "all of it is spent and not yet back"
 	case !e.Tenant.GetStopped() && total.GetAsked() > 0 && total.Used >= total.Cap && total.Cap < e.Limit:
 		return "the tenant has used its share"
 	case e.Free == 0:

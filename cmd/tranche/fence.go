@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tranche/tranche/coordinator"
 	tranchev1 "github.com/tranche/tranche/gen/tranche/v1"
 	"github.com/tranche/tranche/gen/tranche/v1/tranchev1connect"
 	"github.com/tranche/tranche/internal/daemon/cli"
@@ -23,6 +24,8 @@ func fenceCommand(attended func(*cobra.Command) bool) *cobra.Command {
 		Use:   "fence [POLICY]",
 		Short: "Stop grants in the open windows, or let them resume",
 		Long: `Stop grants in the open windows of one policy, or of all. Agents still spend what they hold.
+A bucket, a sliding window or a concurrency limit is fenced until its leases have run out.
+A bucket then fills from empty, and a sliding window waits one window more.
 At a terminal it asks before it fences every policy, unless given --yes or --json.
 
 Lifting a fence that followed state loss lets the store grant again what it forgot: up to one more limit.`,
@@ -83,12 +86,12 @@ func confirmFence(cmd *cobra.Command, coordinator *target) error {
 	}
 	nowMs := time.Now().UnixMilli()
 	policies := set.Listed()
-	slices.SortStableFunc(policies, func(a, b *policy.Policy) int { return cmp.Compare(b.Window.At(nowMs).EndMs, a.Window.At(nowMs).EndMs) })
+	slices.SortStableFunc(policies, func(a, b *policy.Policy) int { return cmp.Compare(fenceEndMs(b, nowMs), fenceEndMs(a, nowMs)) })
 	r := newReport(cmd.OutOrStdout())
-	r.row("This stops grants for every policy, until its window ends or you run tranche fence --lift:")
+	r.row("This stops grants for every policy, until the time shown or until you run tranche fence --lift:")
 	for _, p := range policies[:min(len(policies), mostNamed)] {
-		endMs := p.Window.At(nowMs).EndMs
-		r.row("  "+p.Name, fmt.Sprintf("until %s, in %s", clockTime(endMs), span(endMs-nowMs)))
+		endMs := fenceEndMs(p, nowMs)
+		r.row("  "+p.Name, fmt.Sprintf("until %s, in %s%s", clockTime(endMs), span(endMs-nowMs), afterFence(p.Algorithm)))
 	}
 	if more := len(policies) - mostNamed; more > 0 {
 		r.row(fmt.Sprintf("  and %d more", more))
@@ -116,5 +119,21 @@ func describeFence(fence *tranchev1.Fence) string {
 	if fence.Cause == tranchev1.FenceCause_FENCE_CAUSE_UNSPECIFIED {
 		cause = "see the warnings in tranche status"
 	}
-	return fmt.Sprintf("fenced until %s (%s)", clockTime(fence.UntilMs), cause)
+	return fmt.Sprintf("fenced until %s (%s)%s", clockTime(fence.UntilMs), cause, afterFence(policy.Algorithm(fence.Algorithm)))
+}
+
+func afterFence(algorithm policy.Algorithm) string {
+	if algorithm == policy.Bucket {
+		return "; its buckets then fill from empty"
+	}
+	return ""
+}
+
+// fenceEndMs is when a fence that is set now would end.
+func fenceEndMs(p *policy.Policy, nowMs int64) int64 {
+	if !p.HasStock() {
+		return p.Window.At(nowMs).EndMs
+	}
+	rule, ordered := p.StockRule(), coordinator.Status{Orders: map[string]int64{p.Name: nowMs}}
+	return p.FenceEndMs(ordered.FencedBeforeMs(p.Name, coordinator.Terms{HorizonMs: rule.LeaseMs()}))
 }

@@ -36,7 +36,11 @@ func printKey(cmd *cobra.Command, t *target, reply keyReply, notes ...string) er
 	r.row()
 	r.row("POLICY", "LIMIT", "FROM", "WINDOW")
 	for _, terms := range state.Terms {
-		r.row(terms.Policy, strconv.FormatInt(terms.Limit, 10), keyOrigin(terms, state.Settings), clockTime(terms.WindowStartMs)+" to "+clockTime(terms.WindowEndMs))
+		window := clockTime(terms.WindowStartMs) + " to " + clockTime(terms.WindowEndMs)
+		if terms.WindowEndMs == 0 {
+			window = fmt.Sprintf("none: %s, %s", terms.Algorithm, terms.Rule)
+		}
+		r.row(terms.Policy, strconv.FormatInt(terms.Limit, 10), keyOrigin(terms, state.Settings), window)
 	}
 	return r.flush()
 }

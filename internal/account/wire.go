@@ -1,9 +1,12 @@
 package account
 
 import (
+	"fmt"
+
 	"github.com/tranche/tranche/coordinator"
 	tranchev1 "github.com/tranche/tranche/gen/tranche/v1"
 	"github.com/tranche/tranche/internal/calendar"
+	"github.com/tranche/tranche/internal/policy"
 )
 
 // Message returns a key's settings as RPCs carry them.
@@ -25,11 +28,15 @@ func (s *Settings) Message(key string) *tranchev1.KeySettings {
 }
 
 // Message returns the terms that a key had at atMs as RPCs carry them.
-func (t *Terms) Message(policy string, atMs int64) *tranchev1.KeyTerms {
-	window := t.Period.At(atMs)
+func (t *Terms) Message(p *policy.Policy, atMs int64) *tranchev1.KeyTerms {
+	window, rule := coordinator.Window{}, p.Describe(t.Limit)
+	if !p.HasStock() {
+		// The key may have a zone of its own, so the policy's is left out.
+		window, rule = t.Period.At(atMs), fmt.Sprintf("%d per %s", t.Limit, t.Period)
+	}
 	return &tranchev1.KeyTerms{
-		Policy: policy, Limit: t.Limit, Origin: string(t.Origin), Override: t.Override, Granted: t.Granted, Forgiven: t.Forgiven,
-		Weight: t.Weight, WindowStartMs: window.StartMs, WindowEndMs: window.EndMs,
+		Policy: p.Name, Limit: t.Limit, Origin: string(t.Origin), Override: t.Override, Granted: t.Granted, Forgiven: t.Forgiven,
+		Weight: t.Weight, WindowStartMs: window.StartMs, WindowEndMs: window.EndMs, Algorithm: p.Algorithm.String(), Rule: rule,
 	}
 }
 

@@ -355,8 +355,10 @@ type Fence struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Policy string                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
 	// When grants resume.
-	UntilMs       int64      `protobuf:"varint,2,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
-	Cause         FenceCause `protobuf:"varint,3,opt,name=cause,proto3,enum=tranche.v1.FenceCause" json:"cause,omitempty"`
+	UntilMs int64      `protobuf:"varint,2,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
+	Cause   FenceCause `protobuf:"varint,3,opt,name=cause,proto3,enum=tranche.v1.FenceCause" json:"cause,omitempty"`
+	// The policy's algorithm. A bucket is empty when its fence ends.
+	Algorithm     string `protobuf:"bytes,4,opt,name=algorithm,proto3" json:"algorithm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,6 +412,13 @@ func (x *Fence) GetCause() FenceCause {
 		return x.Cause
 	}
 	return FenceCause_FENCE_CAUSE_UNSPECIFIED
+}
+
+func (x *Fence) GetAlgorithm() string {
+	if x != nil {
+		return x.Algorithm
+	}
+	return ""
 }
 
 type RegionContact struct {
@@ -540,11 +549,13 @@ type ExplainResponse struct {
 	Key    string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	Limit  int64                  `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The exact key or pattern that set the limit, or empty.
-	Override      string `protobuf:"bytes,4,opt,name=override,proto3" json:"override,omitempty"`
-	Window        string `protobuf:"bytes,5,opt,name=window,proto3" json:"window,omitempty"`
-	WindowStartMs int64  `protobuf:"varint,6,opt,name=window_start_ms,json=windowStartMs,proto3" json:"window_start_ms,omitempty"`
-	WindowEndMs   int64  `protobuf:"varint,7,opt,name=window_end_ms,json=windowEndMs,proto3" json:"window_end_ms,omitempty"`
-	NowMs         int64  `protobuf:"varint,8,opt,name=now_ms,json=nowMs,proto3" json:"now_ms,omitempty"`
+	Override string `protobuf:"bytes,4,opt,name=override,proto3" json:"override,omitempty"`
+	// Empty for a concurrency limit.
+	Window string `protobuf:"bytes,5,opt,name=window,proto3" json:"window,omitempty"`
+	// Both are 0 unless the algorithm is fixed.
+	WindowStartMs int64 `protobuf:"varint,6,opt,name=window_start_ms,json=windowStartMs,proto3" json:"window_start_ms,omitempty"`
+	WindowEndMs   int64 `protobuf:"varint,7,opt,name=window_end_ms,json=windowEndMs,proto3" json:"window_end_ms,omitempty"`
+	NowMs         int64 `protobuf:"varint,8,opt,name=now_ms,json=nowMs,proto3" json:"now_ms,omitempty"`
 	// Credit that was granted and not given back: spent, or still held.
 	Granted int64 `protobuf:"varint,9,opt,name=granted,proto3" json:"granted,omitempty"`
 	Free    int64 `protobuf:"varint,10,opt,name=free,proto3" json:"free,omitempty"`
@@ -571,7 +582,9 @@ type ExplainResponse struct {
 	// Absent under omit_denials.
 	Denials *KeyDenials `protobuf:"bytes,22,opt,name=denials,proto3" json:"denials,omitempty"`
 	// Absent if nothing has been set for the key, or the policy takes no settings.
-	Settings      *KeySettings `protobuf:"bytes,23,opt,name=settings,proto3" json:"settings,omitempty"`
+	Settings *KeySettings `protobuf:"bytes,23,opt,name=settings,proto3" json:"settings,omitempty"`
+	// Absent if the algorithm is fixed.
+	Stock         *StockUsage `protobuf:"bytes,24,opt,name=stock,proto3" json:"stock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -767,6 +780,87 @@ func (x *ExplainResponse) GetSettings() *KeySettings {
 	return nil
 }
 
+func (x *ExplainResponse) GetStock() *StockUsage {
+	if x != nil {
+		return x.Stock
+	}
+	return nil
+}
+
+// A key's credit under a bucket, a sliding window or a concurrency limit. The response's
+// granted is owed and held together, and its regions divide held. A fence leaves all at 0 but size.
+type StockUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All of the key's credit: its burst in a bucket, and otherwise its limit.
+	Size int64 `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	// What the store knows to be spent and not yet back.
+	Owed int64 `protobuf:"varint,2,opt,name=owed,proto3" json:"owed,omitempty"`
+	// The parts that regions have leased, spent or not.
+	Held int64 `protobuf:"varint,3,opt,name=held,proto3" json:"held,omitempty"`
+	// The store grants nothing to this policy until its feature level is raised.
+	NeedsUpgrade  bool `protobuf:"varint,4,opt,name=needs_upgrade,json=needsUpgrade,proto3" json:"needs_upgrade,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StockUsage) Reset() {
+	*x = StockUsage{}
+	mi := &file_tranche_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StockUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StockUsage) ProtoMessage() {}
+
+func (x *StockUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StockUsage.ProtoReflect.Descriptor instead.
+func (*StockUsage) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *StockUsage) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *StockUsage) GetOwed() int64 {
+	if x != nil {
+		return x.Owed
+	}
+	return 0
+}
+
+func (x *StockUsage) GetHeld() int64 {
+	if x != nil {
+		return x.Held
+	}
+	return 0
+}
+
+func (x *StockUsage) GetNeedsUpgrade() bool {
+	if x != nil {
+		return x.NeedsUpgrade
+	}
+	return false
+}
+
 // A tenant's position in the present window, as agents last reported it.
 type TenantShare struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -789,7 +883,7 @@ type TenantShare struct {
 
 func (x *TenantShare) Reset() {
 	*x = TenantShare{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[6]
+	mi := &file_tranche_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +895,7 @@ func (x *TenantShare) String() string {
 func (*TenantShare) ProtoMessage() {}
 
 func (x *TenantShare) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[6]
+	mi := &file_tranche_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +908,7 @@ func (x *TenantShare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenantShare.ProtoReflect.Descriptor instead.
 func (*TenantShare) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TenantShare) GetWeight() int64 {
@@ -882,7 +976,7 @@ type TenantPosition struct {
 
 func (x *TenantPosition) Reset() {
 	*x = TenantPosition{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[7]
+	mi := &file_tranche_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +988,7 @@ func (x *TenantPosition) String() string {
 func (*TenantPosition) ProtoMessage() {}
 
 func (x *TenantPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[7]
+	mi := &file_tranche_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1001,7 @@ func (x *TenantPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenantPosition.ProtoReflect.Descriptor instead.
 func (*TenantPosition) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TenantPosition) GetRegion() string {
@@ -955,7 +1049,7 @@ type RegionCredit struct {
 
 func (x *RegionCredit) Reset() {
 	*x = RegionCredit{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[8]
+	mi := &file_tranche_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1061,7 @@ func (x *RegionCredit) String() string {
 func (*RegionCredit) ProtoMessage() {}
 
 func (x *RegionCredit) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[8]
+	mi := &file_tranche_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1074,7 @@ func (x *RegionCredit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegionCredit.ProtoReflect.Descriptor instead.
 func (*RegionCredit) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RegionCredit) GetRegion() string {
@@ -1010,7 +1104,7 @@ type FenceRequest struct {
 
 func (x *FenceRequest) Reset() {
 	*x = FenceRequest{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[9]
+	mi := &file_tranche_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1116,7 @@ func (x *FenceRequest) String() string {
 func (*FenceRequest) ProtoMessage() {}
 
 func (x *FenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[9]
+	mi := &file_tranche_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1129,7 @@ func (x *FenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FenceRequest.ProtoReflect.Descriptor instead.
 func (*FenceRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FenceRequest) GetAction() FenceAction {
@@ -1069,7 +1163,7 @@ type FenceResponse struct {
 
 func (x *FenceResponse) Reset() {
 	*x = FenceResponse{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[10]
+	mi := &file_tranche_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1175,7 @@ func (x *FenceResponse) String() string {
 func (*FenceResponse) ProtoMessage() {}
 
 func (x *FenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[10]
+	mi := &file_tranche_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1188,7 @@ func (x *FenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FenceResponse.ProtoReflect.Descriptor instead.
 func (*FenceResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FenceResponse) GetFences() []*Fence {
@@ -1114,7 +1208,7 @@ type UpgradeRequest struct {
 
 func (x *UpgradeRequest) Reset() {
 	*x = UpgradeRequest{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[11]
+	mi := &file_tranche_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1220,7 @@ func (x *UpgradeRequest) String() string {
 func (*UpgradeRequest) ProtoMessage() {}
 
 func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[11]
+	mi := &file_tranche_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1233,7 @@ func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeRequest.ProtoReflect.Descriptor instead.
 func (*UpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *UpgradeRequest) GetReason() string {
@@ -1160,7 +1254,7 @@ type UpgradeResponse struct {
 
 func (x *UpgradeResponse) Reset() {
 	*x = UpgradeResponse{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[12]
+	mi := &file_tranche_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1266,7 @@ func (x *UpgradeResponse) String() string {
 func (*UpgradeResponse) ProtoMessage() {}
 
 func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[12]
+	mi := &file_tranche_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1279,7 @@ func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeResponse.ProtoReflect.Descriptor instead.
 func (*UpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UpgradeResponse) GetFromLevel() int32 {
@@ -1214,7 +1308,7 @@ type TopRequest struct {
 
 func (x *TopRequest) Reset() {
 	*x = TopRequest{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[13]
+	mi := &file_tranche_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1320,7 @@ func (x *TopRequest) String() string {
 func (*TopRequest) ProtoMessage() {}
 
 func (x *TopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[13]
+	mi := &file_tranche_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1333,7 @@ func (x *TopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopRequest.ProtoReflect.Descriptor instead.
 func (*TopRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TopRequest) GetPolicy() string {
@@ -1275,7 +1369,7 @@ type TopResponse struct {
 
 func (x *TopResponse) Reset() {
 	*x = TopResponse{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[14]
+	mi := &file_tranche_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1381,7 @@ func (x *TopResponse) String() string {
 func (*TopResponse) ProtoMessage() {}
 
 func (x *TopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[14]
+	mi := &file_tranche_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1394,7 @@ func (x *TopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopResponse.ProtoReflect.Descriptor instead.
 func (*TopResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TopResponse) GetKeys() []*HeavyKey {
@@ -1357,7 +1451,7 @@ type HeavyKey struct {
 
 func (x *HeavyKey) Reset() {
 	*x = HeavyKey{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[15]
+	mi := &file_tranche_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1463,7 @@ func (x *HeavyKey) String() string {
 func (*HeavyKey) ProtoMessage() {}
 
 func (x *HeavyKey) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[15]
+	mi := &file_tranche_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1476,7 @@ func (x *HeavyKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeavyKey.ProtoReflect.Descriptor instead.
 func (*HeavyKey) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HeavyKey) GetPolicy() string {
@@ -1423,7 +1517,7 @@ type RegionCost struct {
 
 func (x *RegionCost) Reset() {
 	*x = RegionCost{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[16]
+	mi := &file_tranche_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1435,7 +1529,7 @@ func (x *RegionCost) String() string {
 func (*RegionCost) ProtoMessage() {}
 
 func (x *RegionCost) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[16]
+	mi := &file_tranche_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1448,7 +1542,7 @@ func (x *RegionCost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegionCost.ProtoReflect.Descriptor instead.
 func (*RegionCost) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RegionCost) GetRegion() string {
@@ -1491,11 +1585,12 @@ const file_tranche_v1_admin_proto_rawDesc = "" +
 	"\x05level\x18\r \x01(\x05R\x05level\x12!\n" +
 	"\fnewest_level\x18\x0e \x01(\x05R\vnewestLevel\x12#\n" +
 	"\rpolicy_source\x18\x0f \x01(\tR\fpolicySource\x12'\n" +
-	"\x0fpolicy_revision\x18\x10 \x01(\x05R\x0epolicyRevision\"h\n" +
+	"\x0fpolicy_revision\x18\x10 \x01(\x05R\x0epolicyRevision\"\x86\x01\n" +
 	"\x05Fence\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x19\n" +
 	"\buntil_ms\x18\x02 \x01(\x03R\auntilMs\x12,\n" +
-	"\x05cause\x18\x03 \x01(\x0e2\x16.tranche.v1.FenceCauseR\x05cause\"O\n" +
+	"\x05cause\x18\x03 \x01(\x0e2\x16.tranche.v1.FenceCauseR\x05cause\x12\x1c\n" +
+	"\talgorithm\x18\x04 \x01(\tR\talgorithm\"O\n" +
 	"\rRegionContact\x12\x16\n" +
 	"\x06region\x18\x01 \x01(\tR\x06region\x12&\n" +
 	"\x0flast_contact_ms\x18\x02 \x01(\x03R\rlastContactMs\"\x85\x01\n" +
@@ -1503,7 +1598,7 @@ const file_tranche_v1_admin_proto_rawDesc = "" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12&\n" +
 	"\x0fdenials_span_ms\x18\x03 \x01(\x03R\rdenialsSpanMs\x12!\n" +
-	"\fomit_denials\x18\x04 \x01(\bR\vomitDenials\"\xe4\x05\n" +
+	"\fomit_denials\x18\x04 \x01(\bR\vomitDenials\"\x92\x06\n" +
 	"\x0fExplainResponse\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
@@ -1528,7 +1623,14 @@ const file_tranche_v1_admin_proto_rawDesc = "" +
 	"\brecalled\x18\x14 \x01(\bR\brecalled\x12*\n" +
 	"\x05terms\x18\x15 \x01(\v2\x14.tranche.v1.KeyTermsR\x05terms\x120\n" +
 	"\adenials\x18\x16 \x01(\v2\x16.tranche.v1.KeyDenialsR\adenials\x123\n" +
-	"\bsettings\x18\x17 \x01(\v2\x17.tranche.v1.KeySettingsR\bsettings\"\x9a\x02\n" +
+	"\bsettings\x18\x17 \x01(\v2\x17.tranche.v1.KeySettingsR\bsettings\x12,\n" +
+	"\x05stock\x18\x18 \x01(\v2\x16.tranche.v1.StockUsageR\x05stock\"m\n" +
+	"\n" +
+	"StockUsage\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x12\n" +
+	"\x04owed\x18\x02 \x01(\x03R\x04owed\x12\x12\n" +
+	"\x04held\x18\x03 \x01(\x03R\x04held\x12#\n" +
+	"\rneeds_upgrade\x18\x04 \x01(\bR\fneedsUpgrade\"\x9a\x02\n" +
 	"\vTenantShare\x12\x16\n" +
 	"\x06weight\x18\x01 \x01(\x03R\x06weight\x12\x1f\n" +
 	"\vweight_rule\x18\x02 \x01(\tR\n" +
@@ -1611,7 +1713,7 @@ func file_tranche_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_tranche_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tranche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_tranche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_tranche_v1_admin_proto_goTypes = []any{
 	(FenceCause)(0),         // 0: tranche.v1.FenceCause
 	(FenceAction)(0),        // 1: tranche.v1.FenceAction
@@ -1621,53 +1723,55 @@ var file_tranche_v1_admin_proto_goTypes = []any{
 	(*RegionContact)(nil),   // 5: tranche.v1.RegionContact
 	(*ExplainRequest)(nil),  // 6: tranche.v1.ExplainRequest
 	(*ExplainResponse)(nil), // 7: tranche.v1.ExplainResponse
-	(*TenantShare)(nil),     // 8: tranche.v1.TenantShare
-	(*TenantPosition)(nil),  // 9: tranche.v1.TenantPosition
-	(*RegionCredit)(nil),    // 10: tranche.v1.RegionCredit
-	(*FenceRequest)(nil),    // 11: tranche.v1.FenceRequest
-	(*FenceResponse)(nil),   // 12: tranche.v1.FenceResponse
-	(*UpgradeRequest)(nil),  // 13: tranche.v1.UpgradeRequest
-	(*UpgradeResponse)(nil), // 14: tranche.v1.UpgradeResponse
-	(*TopRequest)(nil),      // 15: tranche.v1.TopRequest
-	(*TopResponse)(nil),     // 16: tranche.v1.TopResponse
-	(*HeavyKey)(nil),        // 17: tranche.v1.HeavyKey
-	(*RegionCost)(nil),      // 18: tranche.v1.RegionCost
-	(*KeyTerms)(nil),        // 19: tranche.v1.KeyTerms
-	(*KeyDenials)(nil),      // 20: tranche.v1.KeyDenials
-	(*KeySettings)(nil),     // 21: tranche.v1.KeySettings
+	(*StockUsage)(nil),      // 8: tranche.v1.StockUsage
+	(*TenantShare)(nil),     // 9: tranche.v1.TenantShare
+	(*TenantPosition)(nil),  // 10: tranche.v1.TenantPosition
+	(*RegionCredit)(nil),    // 11: tranche.v1.RegionCredit
+	(*FenceRequest)(nil),    // 12: tranche.v1.FenceRequest
+	(*FenceResponse)(nil),   // 13: tranche.v1.FenceResponse
+	(*UpgradeRequest)(nil),  // 14: tranche.v1.UpgradeRequest
+	(*UpgradeResponse)(nil), // 15: tranche.v1.UpgradeResponse
+	(*TopRequest)(nil),      // 16: tranche.v1.TopRequest
+	(*TopResponse)(nil),     // 17: tranche.v1.TopResponse
+	(*HeavyKey)(nil),        // 18: tranche.v1.HeavyKey
+	(*RegionCost)(nil),      // 19: tranche.v1.RegionCost
+	(*KeyTerms)(nil),        // 20: tranche.v1.KeyTerms
+	(*KeyDenials)(nil),      // 21: tranche.v1.KeyDenials
+	(*KeySettings)(nil),     // 22: tranche.v1.KeySettings
 }
 var file_tranche_v1_admin_proto_depIdxs = []int32{
 	4,  // 0: tranche.v1.StatusResponse.fences:type_name -> tranche.v1.Fence
 	5,  // 1: tranche.v1.StatusResponse.regions:type_name -> tranche.v1.RegionContact
 	0,  // 2: tranche.v1.Fence.cause:type_name -> tranche.v1.FenceCause
-	10, // 3: tranche.v1.ExplainResponse.regions:type_name -> tranche.v1.RegionCredit
+	11, // 3: tranche.v1.ExplainResponse.regions:type_name -> tranche.v1.RegionCredit
 	4,  // 4: tranche.v1.ExplainResponse.fence:type_name -> tranche.v1.Fence
-	8,  // 5: tranche.v1.ExplainResponse.tenant:type_name -> tranche.v1.TenantShare
-	19, // 6: tranche.v1.ExplainResponse.terms:type_name -> tranche.v1.KeyTerms
-	20, // 7: tranche.v1.ExplainResponse.denials:type_name -> tranche.v1.KeyDenials
-	21, // 8: tranche.v1.ExplainResponse.settings:type_name -> tranche.v1.KeySettings
-	9,  // 9: tranche.v1.TenantShare.total:type_name -> tranche.v1.TenantPosition
-	9,  // 10: tranche.v1.TenantShare.regions:type_name -> tranche.v1.TenantPosition
-	9,  // 11: tranche.v1.TenantShare.overflow:type_name -> tranche.v1.TenantPosition
-	1,  // 12: tranche.v1.FenceRequest.action:type_name -> tranche.v1.FenceAction
-	4,  // 13: tranche.v1.FenceResponse.fences:type_name -> tranche.v1.Fence
-	17, // 14: tranche.v1.TopResponse.keys:type_name -> tranche.v1.HeavyKey
-	18, // 15: tranche.v1.HeavyKey.regions:type_name -> tranche.v1.RegionCost
-	2,  // 16: tranche.v1.AdminService.Status:input_type -> tranche.v1.StatusRequest
-	6,  // 17: tranche.v1.AdminService.Explain:input_type -> tranche.v1.ExplainRequest
-	11, // 18: tranche.v1.AdminService.Fence:input_type -> tranche.v1.FenceRequest
-	15, // 19: tranche.v1.AdminService.Top:input_type -> tranche.v1.TopRequest
-	13, // 20: tranche.v1.AdminService.Upgrade:input_type -> tranche.v1.UpgradeRequest
-	3,  // 21: tranche.v1.AdminService.Status:output_type -> tranche.v1.StatusResponse
-	7,  // 22: tranche.v1.AdminService.Explain:output_type -> tranche.v1.ExplainResponse
-	12, // 23: tranche.v1.AdminService.Fence:output_type -> tranche.v1.FenceResponse
-	16, // 24: tranche.v1.AdminService.Top:output_type -> tranche.v1.TopResponse
-	14, // 25: tranche.v1.AdminService.Upgrade:output_type -> tranche.v1.UpgradeResponse
-	21, // [21:26] is the sub-list for method output_type
-	16, // [16:21] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	9,  // 5: tranche.v1.ExplainResponse.tenant:type_name -> tranche.v1.TenantShare
+	20, // 6: tranche.v1.ExplainResponse.terms:type_name -> tranche.v1.KeyTerms
+	21, // 7: tranche.v1.ExplainResponse.denials:type_name -> tranche.v1.KeyDenials
+	22, // 8: tranche.v1.ExplainResponse.settings:type_name -> tranche.v1.KeySettings
+	8,  // 9: tranche.v1.ExplainResponse.stock:type_name -> tranche.v1.StockUsage
+	10, // 10: tranche.v1.TenantShare.total:type_name -> tranche.v1.TenantPosition
+	10, // 11: tranche.v1.TenantShare.regions:type_name -> tranche.v1.TenantPosition
+	10, // 12: tranche.v1.TenantShare.overflow:type_name -> tranche.v1.TenantPosition
+	1,  // 13: tranche.v1.FenceRequest.action:type_name -> tranche.v1.FenceAction
+	4,  // 14: tranche.v1.FenceResponse.fences:type_name -> tranche.v1.Fence
+	18, // 15: tranche.v1.TopResponse.keys:type_name -> tranche.v1.HeavyKey
+	19, // 16: tranche.v1.HeavyKey.regions:type_name -> tranche.v1.RegionCost
+	2,  // 17: tranche.v1.AdminService.Status:input_type -> tranche.v1.StatusRequest
+	6,  // 18: tranche.v1.AdminService.Explain:input_type -> tranche.v1.ExplainRequest
+	12, // 19: tranche.v1.AdminService.Fence:input_type -> tranche.v1.FenceRequest
+	16, // 20: tranche.v1.AdminService.Top:input_type -> tranche.v1.TopRequest
+	14, // 21: tranche.v1.AdminService.Upgrade:input_type -> tranche.v1.UpgradeRequest
+	3,  // 22: tranche.v1.AdminService.Status:output_type -> tranche.v1.StatusResponse
+	7,  // 23: tranche.v1.AdminService.Explain:output_type -> tranche.v1.ExplainResponse
+	13, // 24: tranche.v1.AdminService.Fence:output_type -> tranche.v1.FenceResponse
+	17, // 25: tranche.v1.AdminService.Top:output_type -> tranche.v1.TopResponse
+	15, // 26: tranche.v1.AdminService.Upgrade:output_type -> tranche.v1.UpgradeResponse
+	22, // [22:27] is the sub-list for method output_type
+	17, // [17:22] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_tranche_v1_admin_proto_init() }
@@ -1683,7 +1787,7 @@ func file_tranche_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tranche_v1_admin_proto_rawDesc), len(file_tranche_v1_admin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

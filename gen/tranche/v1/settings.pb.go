@@ -227,9 +227,14 @@ type KeyTerms struct {
 	Granted  int64  `protobuf:"varint,5,opt,name=granted,proto3" json:"granted,omitempty"`
 	Forgiven int64  `protobuf:"varint,6,opt,name=forgiven,proto3" json:"forgiven,omitempty"`
 	// Only under a fair policy, where origin is the weight's.
-	Weight        int64 `protobuf:"varint,7,opt,name=weight,proto3" json:"weight,omitempty"`
+	Weight int64 `protobuf:"varint,7,opt,name=weight,proto3" json:"weight,omitempty"`
+	// Both are 0 unless the algorithm is fixed.
 	WindowStartMs int64 `protobuf:"varint,8,opt,name=window_start_ms,json=windowStartMs,proto3" json:"window_start_ms,omitempty"`
 	WindowEndMs   int64 `protobuf:"varint,9,opt,name=window_end_ms,json=windowEndMs,proto3" json:"window_end_ms,omitempty"`
+	// One of fixed, bucket, sliding and concurrency.
+	Algorithm string `protobuf:"bytes,10,opt,name=algorithm,proto3" json:"algorithm,omitempty"`
+	// The key's limit in words, such as "600 a minute, 50 at once".
+	Rule          string `protobuf:"bytes,11,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,6 +332,20 @@ func (x *KeyTerms) GetWindowEndMs() int64 {
 	return 0
 }
 
+func (x *KeyTerms) GetAlgorithm() string {
+	if x != nil {
+		return x.Algorithm
+	}
+	return ""
+}
+
+func (x *KeyTerms) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
 var File_tranche_v1_settings_proto protoreflect.FileDescriptor
 
 const file_tranche_v1_settings_proto_rawDesc = "" +
@@ -349,7 +368,7 @@ const file_tranche_v1_settings_proto_rawDesc = "" +
 	"\rwindow_end_ms\x18\x05 \x01(\x03R\vwindowEndMs\x12\x18\n" +
 	"\agranted\x18\x06 \x01(\x03R\agranted\x12\x1a\n" +
 	"\bforgiven\x18\a \x01(\x03R\bforgivenB\b\n" +
-	"\x06_limit\"\x86\x02\n" +
+	"\x06_limit\"\xb8\x02\n" +
 	"\bKeyTerms\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x16\n" +
@@ -359,7 +378,10 @@ const file_tranche_v1_settings_proto_rawDesc = "" +
 	"\bforgiven\x18\x06 \x01(\x03R\bforgiven\x12\x16\n" +
 	"\x06weight\x18\a \x01(\x03R\x06weight\x12&\n" +
 	"\x0fwindow_start_ms\x18\b \x01(\x03R\rwindowStartMs\x12\"\n" +
-	"\rwindow_end_ms\x18\t \x01(\x03R\vwindowEndMsB;Z9github.com/tranche/tranche/gen/tranche/v1;tranchev1b\x06proto3"
+	"\rwindow_end_ms\x18\t \x01(\x03R\vwindowEndMs\x12\x1c\n" +
+	"\talgorithm\x18\n" +
+	" \x01(\tR\talgorithm\x12\x12\n" +
+	"\x04rule\x18\v \x01(\tR\x04ruleB;Z9github.com/tranche/tranche/gen/tranche/v1;tranchev1b\x06proto3"
 
 var (
 	file_tranche_v1_settings_proto_rawDescOnce sync.Once

@@ -162,14 +162,16 @@ func (s *Server) changedKind(r *rule, nowMs int64) bool {
 // in the RPC, so a warning explains it.
 func (s *Server) fence(r *rule, status *coordinator.Status) *tranchev1.Fence {
 	if s.changedKind(r, status.NowMs) {
-		return &tranchev1.Fence{Policy: r.Name, UntilMs: r.Window.At(status.NowMs).EndMs}
+		return &tranchev1.Fence{Policy: r.Name, Algorithm: r.Algorithm.String(), UntilMs: r.Window.At(status.NowMs).EndMs}
 	}
 	terms := r.terms(status.NowMs)
 	beforeMs := status.FencedBeforeMs(r.Name, terms)
 	if beforeMs == 0 || r.FenceEndMs(beforeMs) <= status.NowMs {
 		return nil
 	}
-	fence := &tranchev1.Fence{Policy: r.Name, UntilMs: r.FenceEndMs(beforeMs), Cause: tranchev1.FenceCause_FENCE_CAUSE_STATE_LOSS}
+	fence := &tranchev1.Fence{
+		Policy: r.Name, Algorithm: r.Algorithm.String(), UntilMs: r.FenceEndMs(beforeMs), Cause: tranchev1.FenceCause_FENCE_CAUSE_STATE_LOSS,
+	}
 	if terms.ResumeOnLoss = true; status.FencedBeforeMs(r.Name, terms) == beforeMs {
 		fence.Cause = tranchev1.FenceCause_FENCE_CAUSE_OPERATOR
 	}

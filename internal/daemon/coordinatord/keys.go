@@ -166,7 +166,7 @@ func (s keyService) state(key string) *tranchev1.KeyState {
 	state := &tranchev1.KeyState{Settings: settings.Message(key), NowMs: nowMs}
 	for _, rule := range s.rules.Load().listed() {
 		terms := rule.keys.Terms(key, &settings, nowMs)
-		state.Terms = append(state.Terms, terms.Message(rule.Name, nowMs))
+		state.Terms = append(state.Terms, terms.Message(rule.Policy, nowMs))
 	}
 	return state
 }

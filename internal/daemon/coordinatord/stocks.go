@@ -27,6 +27,11 @@ func (s *Server) imposeStock(r *rule, request *coordinator.StockRequest, nowMs i
 	} else if r.setAside == 0 || request.Seat.Limits != r.digest || !s.registry.Current(request.Seat.Changes) {
 		request.Seat.Share = 0
 	}
+	r.putStockTerms(request, limit, nowMs)
+}
+
+// putStockTerms is for a key, or a seat, with the given limit.
+func (r *rule) putStockTerms(request *coordinator.StockRequest, limit, nowMs int64) {
 	request.Terms = r.terms(nowMs)
 	request.Terms.Limit, request.RefillUs = r.stock.Size(limit), r.stock.RefillUs(limit)
 }
@@ -49,9 +54,12 @@ func withMisfits(result *coordinator.Result, places []int, count int) []coordina
 	return replies
 }
 
+// lacksStocks is false for a level that is not known.
+func lacksStocks(level coordinator.Level) bool { return level != 0 && level < coordinator.SeatsLevel }
+
 // levelWarnings names the policies that a store's feature level cannot serve.
 func (r *rules) levelWarnings(level coordinator.Level) []string {
-	if level == 0 || level >= coordinator.SeatsLevel {
+	if !lacksStocks(level) {
 		return nil
 	}
 	var unserved []string

@@ -22,6 +22,10 @@ func (s *Server) Usage(ctx context.Context, request *tranchev1.UsageRequest) (*t
 	if err != nil {
 		return nil, err
 	}
+	if rule.HasStock() {
+		return nil, invalid("the policy %q has the algorithm %s, and usage is kept only for fixed windows; `tranche explain` shows how a key stands now",
+			rule.Name, rule.Algorithm)
+	}
 	store, status, err := s.storeStatus(ctx)
 	if err != nil {
 		return nil, err
@@ -49,9 +53,9 @@ func (s *Server) ReportUsage(ctx context.Context, request *tranchev1.ReportUsage
 	return &tranchev1.ReportUsageResponse{NowMs: s.nowMs()}, nil
 }
 
-// usageRule returns nil for a policy that is not in force.
+// usageRule returns nil for a policy that is not in force, or has no windows.
 func (s *Server) usageRule(policy string) *history.Rule {
-	if rule := s.rules.Load().byName[policy]; rule != nil {
+	if rule := s.rules.Load().byName[policy]; rule != nil && !rule.HasStock() {
 		return s.withSettings(rule)
 	}
 	return nil

@@ -80,3 +80,18 @@ func TestAPastHorizonOutlastsTheWindowOfAKeyOnAnyCycle(t *testing.T) {
 		}
 	}
 }
+
+func TestAShortenedLeaseIsRememberedUntilItsCreditIsBack(t *testing.T) {
+	w, err := openWitness("")
+	fleettest.Must(t, err)
+	// This bucket takes ten windows to fill.
+	p := policy.Policy{Name: "api", Limit: 1, Burst: 10, Window: coordinator.Every(time.Hour)}
+	p.Algorithm, p.RideThrough = policy.Bucket, policy.Duration(time.Minute)
+	_, err = w.useHorizons(&policy.Set{Policies: []policy.Policy{p}}, 1000)
+	fleettest.Must(t, err)
+	p.RideThrough = 0
+	past, err := w.useHorizons(&policy.Set{Policies: []policy.Policy{p}}, 1000)
+	if got := past["api"]; err != nil || got.Ms != 62_000 || got.UntilMs < 1000+62_000+10*3_600_000 {
+		t.Errorf("the past horizon is %+v, %v", got, err)
+	}
+}

@@ -98,7 +98,7 @@ func (a *accounts) freshen(ctx context.Context, charges []*charge) (wait func())
 	var stale, aging []account
 	for _, c := range charges {
 		switch r := a.last(c.account()); {
-		case c.shadow:
+		case c.shadow, c.stock.exists():
 		case r == nil || c.mode != policy.Leased || time.Since(r.at) >= readingTrusted:
 			stale = append(stale, c.account())
 		case time.Since(r.at) >= readingRenewed && !r.renewing.Swap(true):

@@ -51,19 +51,28 @@ func (d *debts) due() (due []*debt, more bool) {
 	now := time.Now()
 	for _, one := range d.open {
 		moved := (!now.Before(one.due) || d.termsMayHaveChanged(one)) && !d.followTerms(one)
-		if moved || one.unpaid == 0 && one.shown == 0 && !one.showing && !one.cutOff {
+		if moved || one.lapsed() || one.unpaid == 0 && one.shown == 0 && !one.showing && !one.cutOff {
 			d.drop(one)
 			continue
 		}
 		if now.Before(one.due) {
 			continue
 		}
-		one.due, due = now.Add(min(now.Sub(one.opened)/4, longestPause)), append(due, one)
+		one.due, due = now.Add(one.pause(now)), append(due, one)
 	}
 	if len(d.open) == 0 {
 		d.stop = nil
 	}
 	return due, len(d.open) > 0
+}
+
+func (one *debt) pause(now time.Time) time.Duration {
+	pause := min(now.Sub(one.opened)/4, longestPause)
+	if one.stock.exists() {
+		// A bucket that is left to fill wastes what it would gain next.
+		return min(pause, one.stock.refill/2)
+	}
+	return pause
 }
 
 func (d *debts) drop(one *debt) {
@@ -114,7 +123,7 @@ func (d *debts) survey(ctx context.Context, some []*debt) (live, payable []*debt
 	defer d.mu.Unlock()
 	for i, one := range some {
 		look := looks[i].Decision
-		if look.ResetAtMs != 0 && look.ResetAtMs != one.resetAtMs || look.Reason == federate.ReasonTooManyKeys {
+		if look.ResetAtMs != 0 && one.stock.windowOf(look) != one.resetAtMs || look.Reason == federate.ReasonTooManyKeys {
 			d.drop(one)
 			continue
 		}

@@ -38,7 +38,9 @@ type debts struct {
 type debt struct {
 	account
 	overPolicy string
-	resetAtMs  int64
+	stock      stockTerms
+	// resetAtMs is 0 for a stock.
+	resetAtMs int64
 	// limitedKey is the budget's key as its limiter takes it, and limit was that key's.
 	limitedKey string
 	limit      int64
@@ -61,6 +63,8 @@ type debt struct {
 	cutOff bool
 
 	opened, due time.Time
+	// lapses is when a stock's debt ends, paid or not.
+	lapses time.Time
 	// collected is when credit last paid some of it.
 	collected time.Time
 }
@@ -69,18 +73,18 @@ type debt struct {
 func (d *debts) add(c *charge, unpaid int64) *debt {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	b := c.budget()
+	b, window := c.budget(), c.stock.windowOf(c.decision)
 	one := d.current(b)
 	switch {
-	case d.closed, one != nil && one.resetAtMs > c.decision.ResetAtMs:
+	case d.closed, one != nil && one.resetAtMs > window:
 		return nil
 	case one == nil && len(d.open) >= maxDebts:
 		if d.full.due() {
 			d.log.Warn("some Envoy hits that did not fit go uncounted: this agent is at its limit of 100,000 budgets in debt")
 		}
 		return nil
-	case one == nil || one.resetAtMs < c.decision.ResetAtMs:
-		one = &debt{account: c.account(), overPolicy: c.overPolicy, resetAtMs: c.decision.ResetAtMs}
+	case one == nil || one.resetAtMs < window:
+		one = &debt{account: c.account(), overPolicy: c.overPolicy, stock: c.stock, resetAtMs: window}
 		d.open[b] = one
 		d.count.Store(int64(len(d.open)))
 	}
@@ -98,10 +102,16 @@ func (d *debts) add(c *charge, unpaid int64) *debt {
 	if c.item.timing != late {
 		one.doubtful = min(one.doubtful+unpaid, one.unpaid)
 	}
-	one.cutOff = one.cutOff || c.decision.Reason == federate.ReasonUnavailable || c.emptiedRegionalLimit()
+	if c.stock.exists() {
+		one.lapses = time.Now().Add(c.stock.span())
+	} else {
+		one.cutOff = one.cutOff || c.decision.Reason == federate.ReasonUnavailable || c.emptiedRegionalLimit()
+	}
 	d.startCollector()
 	return one
 }
+
+func (one *debt) lapsed() bool { return one.stock.exists() && !time.Now().Before(one.lapses) }
 
 func (one *debt) followLimit(limit int64) {
 	if limit > one.limit {
@@ -117,17 +127,23 @@ func (one *debt) cancelDoubtful() {
 
 // followPolicies applies a new set to the debts, as far as they cannot learn it from a look.
 func (d *debts) followPolicies(set *policy.Set, rules map[string]*keyRule) {
-	limits := map[string]int64{}
+	limits, stocks := map[string]int64{}, map[string]stockTerms{}
 	for i := range set.Policies {
 		if p := &set.Policies[i]; p.Kind() == policy.KindFair {
 			limits[p.Name] = p.Limit
+		} else if p.HasStock() {
+			stocks[p.Name] = stockTermsOf(p)
 		}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.rules = rules
 	for _, one := range d.open {
-		one.stamp = 0
+		if one.stock.id != stocks[one.policy].id {
+			d.drop(one)
+			continue
+		}
+		one.stamp, one.stock = 0, stocks[one.policy]
 		if limit, found := limits[one.policy]; found && one.fair {
 			one.followLimit(limit)
 			one.due = time.Time{}
@@ -160,7 +176,7 @@ func (d *debts) of(c *charge) (unpaid int64, cutOff bool) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if one := d.current(c.budget()); one != nil && one.resetAtMs == c.decision.ResetAtMs {
+	if one := d.current(c.budget()); one != nil && one.resetAtMs == c.stock.windowOf(c.decision) {
 		return one.unpaid, one.cutOff
 	}
 	return 0, false
@@ -175,7 +191,7 @@ func (d *debts) refund(ctx context.Context, c *charge) int64 {
 	present := collect(ctx, []federate.Check{{Limiter: c.limiter, Key: c.item.key}})[0].Decision
 	d.mu.Lock()
 	one := d.current(c.budget())
-	if one == nil || one.resetAtMs != present.ResetAtMs {
+	if one == nil || one.resetAtMs != c.stock.windowOf(present) {
 		d.mu.Unlock()
 		return c.item.hits
 	}
@@ -273,7 +289,7 @@ func (one *debt) followAccount(untilMs int64) (emptied bool) {
 
 // keep undoes a payment that the window's end overtook, and reports whether it stands.
 func (one *debt) keep(check federate.Check, payment federate.Payment) bool {
-	if payment.Paid == 0 || payment.Decision.ResetAtMs == one.resetAtMs {
+	if payment.Paid == 0 || one.stock.windowOf(payment.Decision) == one.resetAtMs {
 		return true
 	}
 	_, _ = check.Limiter.Refund(check.Key, payment.Paid) // It fails only for a policy that has gone.

@@ -8,7 +8,7 @@ import (
 )
 
 // decide fills in the items' charges. Late hits are charged whatever the answer. Other hits of a
-// denied request are not, except that a descriptor which is itself over uses up its remainder.
+// denied request are not, except that a descriptor which is itself over uses up its window's remainder.
 func (s *Service) decide(ctx context.Context, items []item) error {
 	s.passes.settleTiming(items)
 	if err := s.giveBack(ctx, items); err != nil {

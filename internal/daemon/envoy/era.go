@@ -115,7 +115,7 @@ func (d *debts) followTerms(one *debt) (live bool) {
 // current returns a budget's debt under its key's present terms, or nil. The caller holds the lock.
 func (d *debts) current(b budget) *debt {
 	one := d.open[b]
-	if one != nil && !d.followTerms(one) {
+	if one != nil && (one.lapsed() || !d.followTerms(one)) {
 		d.drop(one)
 		return nil
 	}

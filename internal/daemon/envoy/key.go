@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"strings"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/policy"
 )
 
@@ -16,11 +17,12 @@ const (
 	ruleKeyBytes = 128
 )
 
-// budget is what a ledger counts: a key of a policy, without any limit that came with it.
+// budget is what a ledger counts: a key of a policy, without any limit that came with it,
+// except that each such limit has a bucket of its own.
 type budget struct{ policy, key string }
 
 func (c *charge) budget() budget {
-	if c.kind == policy.KindLimitInKey {
+	if c.kind == policy.KindLimitInKey && c.stock.id.Algorithm != coordinator.TokenBucket {
 		return budget{c.policy, policy.KeyWithoutLimit(c.item.key)}
 	}
 	return budget{c.policy, c.item.key}

@@ -89,6 +89,9 @@ func (s *Service) judge(c *charge) (tie bool) {
 	case c.decision.Reason == federate.ReasonDegraded && c.regionalOnly:
 		// Remaining is now that of the regional limit.
 		c.denied = c.decision.Remaining < max(c.item.hits, 1)
+	case c.decision.Reason == federate.ReasonOK && c.stock.exists():
+		s.noteDebt(c)
+		c.denied = c.left() < max(c.item.hits, 1)
 	case c.decision.Reason == federate.ReasonOK:
 		// An allowance can answer a look in an outage, and be too small for any charge.
 		cutOff := s.noteDebt(c)

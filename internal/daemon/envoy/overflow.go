@@ -31,9 +31,12 @@ func (s *Service) chargeLate(ctx context.Context, items []item) error {
 				owing = append(owing, one)
 			}
 		}
-		if c.didNotFit() {
+		switch {
+		case c.didNotFit() && c.stock.exists():
+			s.noteDebt(c)
+		case c.didNotFit():
 			over = append(over, c)
-		} else if c.decision.Reason == federate.ReasonOK {
+		case c.decision.Reason == federate.ReasonOK:
 			s.noteDebt(c)
 			c.denied = c.left() < 0
 		}
@@ -50,7 +53,7 @@ func (s *Service) closeBudgets(ctx context.Context, items []item) error {
 		for j := range items[i].charges {
 			c := &items[i].charges[j]
 			switch {
-			case !c.item.spends():
+			case !c.item.spends(), c.stock.exists():
 			case c.didNotFit() || c.pastRegionalLimit():
 				if refused = append(refused, c); c.item.hits > 1 && s.mayHaveRemainder(c) {
 					withRemainder = append(withRemainder, c)

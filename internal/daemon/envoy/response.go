@@ -36,7 +36,7 @@ func (s *Service) respond(request *rlsv3.RateLimitRequest, items []item) *rlsv3.
 	}
 	if s.options.ResponseHeaders && tightest != nil {
 		response.ResponseHeadersToAdd = []*corev3.HeaderValue{
-			{Key: "RateLimit-Limit", Value: strconv.FormatInt(tightest.decision.Limit, 10)},
+			{Key: "RateLimit-Limit", Value: strconv.FormatInt(tightest.perUnit(), 10)},
 			{Key: "RateLimit-Remaining", Value: strconv.FormatInt(tightest.remaining(), 10)},
 			{Key: "RateLimit-Reset", Value: strconv.FormatInt(tightest.secondsToReset(nowMs), 10)},
 		}
@@ -74,7 +74,7 @@ func tighter(a, b *charge) *charge {
 	case a.blocked() != b.blocked():
 		takeB = b.blocked()
 	default:
-		takeB = b.decision.ResetAtMs > a.decision.ResetAtMs
+		takeB = b.reopensAtMs() > a.reopensAtMs()
 	}
 	if takeB {
 		return b
@@ -93,17 +93,22 @@ func (c *charge) remaining() int64 {
 // block that has an end, it is the time until then.
 func (c *charge) secondsToReset(nowMs int64) int64 {
 	const msPerSecond = 1000
-	window := cmp.Or(c.standing.period, c.window).At(max(c.decision.ResetAtMs-1, 0))
-	ms := min(max(c.decision.ResetAtMs-nowMs, 1), window.EndMs-window.StartMs)
-	if c.blocked() && c.decision.RetryAfter > 0 {
+	var ms int64
+	switch {
+	case c.blocked() && c.decision.RetryAfter > 0:
 		ms = c.decision.RetryAfter.Milliseconds()
+	case c.stock.exists():
+		ms = c.stockWaitMs(nowMs)
+	default:
+		window := cmp.Or(c.standing.period, c.window).At(max(c.decision.ResetAtMs-1, 0))
+		ms = min(max(c.decision.ResetAtMs-nowMs, 1), window.EndMs-window.StartMs)
 	}
 	return (ms + msPerSecond - 1) / msPerSecond
 }
 
 func (c *charge) status(nowMs int64) *rlsv3.RateLimitResponse_DescriptorStatus {
 	limit := c.limit
-	if own := clampToUint32(c.decision.Limit); own != limit.GetRequestsPerUnit() {
+	if own := clampToUint32(c.perUnit()); own != limit.GetRequestsPerUnit() {
 		limit = &rlsv3.RateLimitResponse_RateLimit{Name: limit.GetName(), RequestsPerUnit: own, Unit: limit.GetUnit()}
 	}
 	return &rlsv3.RateLimitResponse_DescriptorStatus{

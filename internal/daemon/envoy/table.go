@@ -59,9 +59,11 @@ type target struct {
 
 // counter is one policy, as the listener uses it.
 type counter struct {
-	policy                 string
+	policy string
+	// These are empty if the policy has a stock.
 	overPolicy, debtPolicy string
 	window                 coordinator.Period
+	stock                  stockTerms
 	kind                   policy.Kind
 	keys                   *keyRule
 	// wholeLimit is the policy's, whatever a key's override or a tenant's cap.
@@ -146,11 +148,15 @@ func (policies policyIndex) addCounter(t *target, name, shownAs string) error {
 	if policies.keys[name] == nil {
 		policies.keys[name] = newKeyRule(p, policies.sourceOf(p))
 	}
-	t.counters = append(t.counters, &counter{
-		policy: name, overPolicy: rules.OverPolicy(p.WindowName()), debtPolicy: rules.DebtPolicy(p.WindowName()), window: p.Window,
+	c := &counter{
+		policy: name, window: p.Window, stock: stockTermsOf(p),
 		keys: policies.keys[name], kind: p.Kind(), wholeLimit: p.Limit, mode: p.Mode, shadow: p.Shadow, regionalOnly: p.OnOutage == policy.RegionalOnly,
 		limit: &rlsv3.RateLimitResponse_RateLimit{Name: shownAs, RequestsPerUnit: clampToUint32(p.Limit), Unit: unitOf(p.Window)},
-	})
+	}
+	if !p.HasStock() {
+		c.overPolicy, c.debtPolicy = rules.OverPolicy(p.WindowName()), rules.DebtPolicy(p.WindowName())
+	}
+	t.counters = append(t.counters, c)
 	return nil
 }
 

@@ -68,7 +68,7 @@ func (h *History) sweep(ctx context.Context, noted map[string]int64) error {
 }
 
 // keptOf returns how many ended windows a shelf's policy keeps. The header remembers that, so
-// the windows of a policy that is gone, or has another period, age as they would have.
+// the windows of a policy that is gone, or has another period or algorithm, age as they would have.
 func keptOf(ctx context.Context, store shelf.Store, name string, rule *Rule, window coordinator.Window, noted map[string]int64) (kept int64, err error) {
 	inForce := rule != nil && rule.isLike(window)
 	if last, known := noted[name]; known && inForce && last == int64(rule.KeptWindows()) {
@@ -101,7 +101,7 @@ func isOld(window coordinator.Window, kept, nowMs int64) bool {
 // isLike reports whether a window has the policy's length, on any cycle.
 func (rule *Rule) isLike(window coordinator.Window) bool {
 	lengthMs, usualMs := window.EndMs-window.StartMs, rule.Window.Length().Milliseconds()
-	return lengthMs >= usualMs-usualMs/8 && lengthMs <= usualMs+usualMs/8
+	return !rule.HasStock() && lengthMs >= usualMs-usualMs/8 && lengthMs <= usualMs+usualMs/8
 }
 
 // sweepRoster forgets those that stopped, and the longest dead. One that was only cut off comes back with its next heartbeat.

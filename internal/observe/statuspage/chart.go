@@ -15,7 +15,7 @@ const (
 	plotHeight = 150.0
 	// A young chart spans this many steps, and widens as its samples come.
 	leastSteps = 30
-	// unattributed is credit of callers with no region, and of closed holders.
+	// unattributed is credit of callers with no region, and of closed holders, or what a stock is owed.
 	unattributed = ""
 )
 
@@ -56,16 +56,20 @@ func drawChart(s subject, now *v1.ExplainResponse, samples []*v1.ExplainResponse
 		c.SpanMs = min(max(c.SpanMs, now.GetNowMs()-samples[0].GetNowMs()), samplesKept*stepMs)
 	}
 	// Part of a short window would look like a drop in use.
-	if now.GetWindowEndMs()-now.GetWindowStartMs() > 2*stepMs || len(samples) == 0 {
+	if now.GetStock() != nil || now.GetWindowEndMs()-now.GetWindowStartMs() > 2*stepMs || len(samples) == 0 {
 		samples = append(samples, now)
 	}
-	top := max(now.GetLimit(), 1)
+	limit := now.GetLimit()
+	if stock := now.GetStock(); stock != nil {
+		limit = stock.GetSize()
+	}
+	top := max(limit, 1)
 	for _, sample := range samples {
 		top = max(top, sample.GetGranted())
 	}
 	x := func(atMs int64) float64 { return max(plotWidth*(1-float64(now.GetNowMs()-atMs)/float64(c.SpanMs)), 0) }
 	y := func(credit int64) float64 { return plotHeight * (1 - float64(credit)/float64(top)) }
-	c.LimitY = y(now.GetLimit())
+	c.LimitY = y(limit)
 
 	paths := map[string]*strings.Builder{}
 	for i, sample := range samples {

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tranche/tranche/coordinator"
 	v1 "github.com/tranche/tranche/gen/tranche/v1"
 	"github.com/tranche/tranche/internal/pause"
 	"github.com/tranche/tranche/internal/policy"
@@ -152,7 +151,7 @@ func (h *history) sample(ctx context.Context, s subject, into *series) {
 		h.mu.Lock()
 		if p, known := h.source.Policies().Find(s.Policy); known && sample != nil {
 			into.samples = append(into.samples[max(len(into.samples)+1-samplesKept, 0):], sample)
-			wait = time.Duration(nextSampleMs(p.Window, sample.GetNowMs())-sample.GetNowMs())*time.Millisecond - time.Since(began)
+			wait = time.Duration(nextSampleMs(p, sample.GetNowMs())-sample.GetNowMs())*time.Millisecond - time.Since(began)
 		}
 		if ctx.Err() == nil && time.Since(into.wanted) > forgetAfter {
 			h.drop(s)
@@ -161,15 +160,21 @@ func (h *history) sample(ctx context.Context, s subject, into *series) {
 	}
 }
 
-func stepMs(period coordinator.Period) int64 {
-	return min(max(period.Length().Milliseconds()/stepsPerWindow, shortestStepMs), longestStepMs)
+func stepMs(p *policy.Policy) int64 {
+	if p.Algorithm == policy.Concurrency {
+		return shortestStepMs
+	}
+	return min(max(p.Window.Length().Milliseconds()/stepsPerWindow, shortestStepMs), longestStepMs)
 }
 
 // nextSampleMs moves a window's last sample to its end, where its total is known.
-func nextSampleMs(period coordinator.Period, nowMs int64) int64 {
-	step := stepMs(period)
+func nextSampleMs(p *policy.Policy, nowMs int64) int64 {
+	step := stepMs(p)
 	nextMs := nowMs + step
-	if endMs := period.At(nextMs - lastSampleLeadMs).EndMs; endMs-nextMs < step && endMs-lastSampleLeadMs > nowMs+step/2 {
+	if p.HasStock() {
+		return nextMs
+	}
+	if endMs := p.Window.At(nextMs - lastSampleLeadMs).EndMs; endMs-nextMs < step && endMs-lastSampleLeadMs > nowMs+step/2 {
 		return endMs - lastSampleLeadMs
 	}
 	return nextMs

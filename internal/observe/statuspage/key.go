@@ -172,6 +172,9 @@ func (p *Page) detail(ctx context.Context, under *policy.Policy, key string, spa
 	counts := d.Now.GetDenials().GetCounts()
 	d.Denials = counts[:min(len(counts), shownDenials)]
 	d.OmittedDenials, d.Timeline = len(counts)-len(d.Denials), timeline(counts, d.Now.GetNowMs(), spanMs)
+	if under.HasStock() {
+		return d
+	}
 	if d.Usage, err = p.source.Usage(ctx, &v1.UsageRequest{Policy: under.Name, Key: key, Windows: shownWindows}); err != nil {
 		d.UseFailure = causeOf(err)
 	}

@@ -145,7 +145,7 @@ func (p *Page) addTraffic(ctx context.Context, v *view, set *policy.Set) {
 			v.report("A key cannot be charted", err)
 			continue
 		}
-		drawn := drawChart(s, now, p.history.follow(s), stepMs(charted.Window), v.Colours)
+		drawn := drawChart(s, now, p.history.follow(s), stepMs(charted), v.Colours)
 		drawn.Chosen = s == chosen
 		v.Charts = append(v.Charts, drawn)
 		if charted.Kind() == policy.KindFair {

@@ -20,14 +20,17 @@ const statusTimeout = 2 * time.Second
 
 var (
 	coordinatorReady = gauge("coordinator_ready", "1 while this coordinator can grant.")
-	policyFenced     = gauge("coordinator_fenced", "1 while the policy's current window is fenced. Absent while the store is unreachable.", "policy")
+	policyFenced     = gauge("coordinator_fenced", "1 while the policy is fenced. Absent while the store is unreachable.", "policy")
 	regionSilence    = gauge("coordinator_region_silence_seconds", "Time since the region last reached the store.", "region")
 	storeClockLead   = gauge("coordinator_store_clock_lead_seconds", "How far the store's clock is ahead of this machine's, beyond what the round trip explains.")
 	storeWarnings    = gauge("coordinator_store_warnings", "Warnings about the store's settings or state. Absent while the store is unreachable.")
 	policiesInfo     = gauge("coordinator_policies_info", "Always 1; the label is the digest of the policies in force.", "digest")
 	policiesRefused  = gauge("coordinator_policies_refused", "1 while the policy files are refused and older policies stay in force.")
-	policyLimit      = gauge("policy_limit", "The policy's limit in one window, before overrides.", "policy")
-	policyWindow     = gauge("policy_window_seconds", "The length of the policy's shortest window.", "policy")
+	policyLimit      = gauge("policy_limit", "The policy's limit in one window, or of permits at once, before overrides.", "policy")
+	policyWindow     = gauge("policy_window_seconds", "The length of the policy's shortest window. Absent for a concurrency limit.", "policy")
+	policyAlgorithm  = gauge("policy_algorithm_info", "Always 1; the label is the policy's algorithm.", "policy", "algorithm")
+	policyBurst      = gauge("policy_burst", "The most that a bucket admits at once, before overrides.", "policy")
+	policyTTL        = gauge("policy_ttl_seconds", "How long a concurrency limit's permit lasts unless it is renewed.", "policy")
 
 	raftLeader   = gauge("raft_leader", "1 on the node that leads.")
 	raftVoter    = gauge("raft_voter", "1 on a node that is a voting member.")
@@ -138,8 +141,7 @@ func (s CoordinatorSource) collect(to chan<- prometheus.Metric) {
 	policiesInfo.emit(to, 1, set.Digest)
 	policiesRefused.emit(to, oneIf(s.Refused()))
 	for _, p := range set.Listed() {
-		policyLimit.emit(to, float64(p.Limit), p.Name)
-		policyWindow.emit(to, p.Window.Length().Seconds(), p.Name)
+		describePolicy(to, p)
 	}
 	if self, ok := s.Cluster.Self(); ok {
 		raftLeader.emit(to, oneIf(self.Leader))
@@ -150,6 +152,19 @@ func (s CoordinatorSource) collect(to chan<- prometheus.Metric) {
 		raftSnapshot.emit(to, float64(self.SnapshotIndex))
 	}
 	s.collectStatus(to)
+}
+
+func describePolicy(to chan<- prometheus.Metric, p *policy.Policy) {
+	policyAlgorithm.emit(to, 1, p.Name, p.Algorithm.String())
+	policyLimit.emit(to, float64(p.Limit), p.Name)
+	if p.Algorithm == policy.Concurrency {
+		policyTTL.emit(to, time.Duration(p.TTL).Seconds(), p.Name)
+		return
+	}
+	policyWindow.emit(to, p.Window.Length().Seconds(), p.Name)
+	if p.Algorithm == policy.Bucket {
+		policyBurst.emit(to, float64(p.StockRule().Burst), p.Name)
+	}
 }
 
 func (s CoordinatorSource) collectStatus(to chan<- prometheus.Metric) {

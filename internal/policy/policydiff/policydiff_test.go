@@ -117,3 +117,26 @@ func TestARemovedPolicyLosesOnlyThePlansThatNoOtherHas(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestOnlyAChangeOfAlgorithmOrWindowRestartsAStock(t *testing.T) {
+	const bucket, permits = "algorithm: bucket, window: 1m", "algorithm: concurrency"
+	for _, c := range []struct{ from, to, change, restart string }{
+		{bucket, bucket + ", burst: 2", "burst: 6 -> 2", ""},
+		{permits, permits + ", ttl: 5m", "ttl: 30s -> 5m", ""},
+		{"algorithm: sliding, window: week", "algorithm: sliding, window: 7d", "window: week -> 7d", ""},
+		{bucket, "algorithm: bucket, window: 2m", "window: 1m -> 2m", "its window changes from 1m to 2m"},
+		{"window: 1m", bucket, "algorithm: fixed -> bucket, burst: none -> 6", "its algorithm changes from fixed to bucket"},
+		{"window: 30s", permits, "algorithm: fixed -> concurrency, window: 30s -> none, ttl: none -> 30s", "its algorithm changes from fixed to concurrency"},
+		{"window: 1m, fair: {}", bucket, "algorithm: fixed -> bucket, burst: none -> 6, fair: true -> false", "its algorithm changes from fixed to bucket"},
+	} {
+		from, to := parse(t, "[{name: a, limit: 6, "+c.from+"}]"), parse(t, "[{name: a, limit: 6, "+c.to+"}]")
+		var restart string
+		for _, r := range policydiff.Restarts(from, to, 1e12) {
+			restart += r.Cause()
+		}
+		change := policydiff.Summary(policydiff.Changes(from, to))
+		if change != "changed a ("+c.change+")" || restart != c.restart || len(policydiff.ChangedKinds(from, to, 1e12)) > 0 {
+			t.Errorf("{%s} to {%s}: %s, with the restart %q", c.from, c.to, change, restart)
+		}
+	}
+}

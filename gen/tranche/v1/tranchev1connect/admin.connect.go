@@ -49,7 +49,7 @@ const (
 type AdminServiceClient interface {
 	// Status describes the store, the policies and the regions.
 	Status(context.Context, *v1.StatusRequest) (*v1.StatusResponse, error)
-	// Explain shows where one key's limit has gone in the current window, and its denials.
+	// Explain shows where one key's limit has gone, and its denials.
 	Explain(context.Context, *v1.ExplainRequest) (*v1.ExplainResponse, error)
 	// Fence sets or lifts a fence.
 	Fence(context.Context, *v1.FenceRequest) (*v1.FenceResponse, error)
@@ -163,7 +163,7 @@ func (c *adminServiceClient) Upgrade(ctx context.Context, req *v1.UpgradeRequest
 type AdminServiceHandler interface {
 	// Status describes the store, the policies and the regions.
 	Status(context.Context, *v1.StatusRequest) (*v1.StatusResponse, error)
-	// Explain shows where one key's limit has gone in the current window, and its denials.
+	// Explain shows where one key's limit has gone, and its denials.
 	Explain(context.Context, *v1.ExplainRequest) (*v1.ExplainResponse, error)
 	// Fence sets or lifts a fence.
 	Fence(context.Context, *v1.FenceRequest) (*v1.FenceResponse, error)
