@@ -20,11 +20,12 @@ func (m *Memory) DrawStocks(_ context.Context, _ int64, requests []coordinator.S
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	nowMs := m.stocks.tick()
+	m.stocks.sweep(2*len(requests) + sweepSlack)
 	draws := make([]StockDraw, len(requests))
-	for i, reply := range stockledger.Serve(&m.stocks, requests, &stockledger.Moment{NowMs: m.stocks.tick()}) {
+	for i, reply := range stockledger.Serve(&m.stocks, requests, &stockledger.Moment{NowMs: nowMs}) {
 		draws[i] = StockDraw{StockReply: reply, Epoch: m.epoch}
 	}
-	m.stocks.sweep(2*len(requests) + sweepSlack)
 	return draws, nil
 }
 

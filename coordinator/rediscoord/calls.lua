@@ -2,7 +2,7 @@
 -- epoch, the level for an empty partition, the least level for any, and the epochs
 -- seen. Each reply starts with a verdict, the level, the clock and the epoch.
 
-local LEASE, ORDER, UPGRADE, PROBE = 1, 2, 4, 5
+local LEASE, ORDER, UPGRADE, PROBE, STOCKS = 1, 2, 4, 5, 6
 local DONE, UNCONFIRMED, CLOCK_JUMP = 0, 1, 2
 -- UNDECIDED is the canary of a partition that has no level yet.
 local UNDECIDED = 0
@@ -64,6 +64,20 @@ local function lease(message, position, keysBefore, seen, seed)
   return table.concat(leaseReplies, '', 1, count)
 end
 
+local function fencesOfStock(r)
+  return fencedBeforeMs(r.policy, r), max(meta.lostAtMs, meta.orders[''] or 0, meta.orders[r.policy] or 0)
+end
+
+-- leaseWithStocks takes the stock requests, and then what lease does. Their keys and replies come last.
+local function leaseWithStocks(message, position, keysBefore, seen, seed)
+  local requests, leaseAt = unpackFrom('<I4c0', message, position)
+  local reply = lease(message, leaseAt, keysBefore, seen, seed)
+  if not last.books or server.format < SEATS_LEVEL then
+    return reply
+  end
+  return reply .. serveStocks(requests, 1, keysBefore + 2 * #last.books, moment, fencesOfStock)
+end
+
 local function status(seen, seed)
   observe(seen, seed, true)
   local orders, orderCount = packOrders()
@@ -108,6 +122,8 @@ local replies = serveCalls(function(message, position, keysBefore)
   chooseLevel(kind, levelIfEmpty, leastLevel)
   if kind == LEASE then
     return lease(message, position, keysBefore, seen, seed)
+  elseif kind == STOCKS then
+    return leaseWithStocks(message, position, keysBefore, seen, seed)
   end
   last.heading = nil
   if kind == ORDER then

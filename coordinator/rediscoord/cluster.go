@@ -16,7 +16,7 @@ const suspectAfter = 100 * time.Millisecond
 type clusterLease struct {
 	*Coordinator
 	batch  *coordinator.Batch
-	shares [][]int
+	shares []share
 
 	result   coordinator.Result
 	seats    [][]coordinator.SeatReply
@@ -28,6 +28,8 @@ type clusterLease struct {
 	pending, probes int
 	// keyed counts those of pending that carry requests.
 	keyed int
+	// These say whether any partition has served stock requests, and any was at too low a level.
+	stocksServed, stocksIgnored bool
 }
 
 type outcome struct {
@@ -40,11 +42,11 @@ type outcome struct {
 // leaseAcross keeps one shard's failure from looking like the whole store's. If the
 // partitions that hold the batch's keys fail or hang, it probes the others with an
 // empty batch, to read the clock and to show that the store is up.
-func (c *Coordinator) leaseAcross(ctx context.Context, batch *coordinator.Batch, shares [][]int) (coordinator.Result, error) {
+func (c *Coordinator) leaseAcross(ctx context.Context, batch *coordinator.Batch, shares []share) (coordinator.Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s := &clusterLease{Coordinator: c, batch: batch, shares: shares, outcomes: make(chan outcome, len(shares))}
-	s.result.Replies = make([]coordinator.Reply, len(batch.Requests))
+	s.result = emptyResult(batch)
 	s.seats = make([][]coordinator.SeatReply, len(shares))
 	s.pending = s.call(ctx, false)
 
@@ -75,6 +77,9 @@ func (c *Coordinator) leaseAcross(ctx context.Context, batch *coordinator.Batch,
 	slices.Sort(s.result.Epochs)
 	s.result.NowMs = s.clocks[len(s.clocks)/2]
 	s.result.Seats = mergeSeats(len(batch.Seats), s.seats)
+	if s.stocksIgnored && !s.stocksServed {
+		s.result.Stocks = nil
+	}
 	return s.result, nil
 }
 
@@ -86,13 +91,15 @@ func (s *clusterLease) call(ctx context.Context, probe bool) (started int) {
 	if probe {
 		batch = &coordinator.Batch{Region: batch.Region, Seen: slices.Clone(batch.Seen), EstimateMs: batch.EstimateMs}
 	}
-	replies := s.result.Replies
+	replies, stocks := s.result.Replies, s.result.Stocks
 	for i, share := range s.shares {
-		if own := len(share) > 0 || len(replies) == 0 || len(s.batch.Seats) > 0; own != probe {
+		if own := share.keyed() || len(replies)+len(stocks) == 0 || len(s.batch.Seats) > 0; own != probe {
 			started++
-			s.keyed += min(len(share), 1)
+			if share.keyed() {
+				s.keyed++
+			}
 			go func() {
-				a, err := s.leaseFrom(ctx, s.partitions[i], batch, share, replies)
+				a, err := s.leaseFrom(ctx, s.partitions[i], batch, share, replies, stocks)
 				s.outcomes <- outcome{a, i, probe, err}
 			}()
 		}
@@ -106,9 +113,16 @@ func (s *clusterLease) take(o outcome) {
 	} else {
 		s.pending--
 	}
-	s.keyed -= min(len(s.shares[o.partition]), 1)
+	own := s.shares[o.partition]
+	if own.keyed() {
+		s.keyed--
+	}
 	if o.err == nil {
 		s.seats[o.partition] = o.seats
+		if len(own.stocks) > 0 {
+			served := o.level >= coordinator.SeatsLevel
+			s.stocksServed, s.stocksIgnored = s.stocksServed || served, s.stocksIgnored || !served
+		}
 		s.clocks, s.result.Epochs = append(s.clocks, o.nowMs), append(s.result.Epochs, o.epoch)
 	} else {
 		s.failure = graver(s.failure, o.err)
@@ -132,8 +146,8 @@ func (s *clusterLease) grace(ctx context.Context, o outcome, began time.Time) (t
 		return 0, false
 	}
 	first := len(s.clocks) == 1
-	empty := len(s.batch.Requests) == 0 && len(s.batch.Seats) == 0
-	if first && empty || s.keyed == 0 && len(s.shares[o.partition]) > 0 {
+	empty := len(s.batch.Requests)+len(s.batch.Seats)+len(s.batch.Stocks) == 0
+	if first && empty || s.keyed == 0 && s.shares[o.partition].keyed() {
 		return shortGrace(began, deadline), true
 	}
 	return time.Until(deadline) / 2, first

@@ -14,10 +14,10 @@ local LIFT_FENCE, DECLARE_LOSS, RESET_CLOCK = 2, 3, 4
 
 local meta = {orders = {}, contacts = {}}
 do
-  local clockMs, epoch, lostAtMs, unconfirmed, orders =
-    unpack(call('HMGET', HEADER, 'clock', 'epoch', 'lostAt', 'unconfirmed', 'orders'))
+  local clockMs, epoch, lostAtMs, unconfirmed, orders, stocksDueMs =
+    unpack(call('HMGET', HEADER, 'clock', 'epoch', 'lostAt', 'unconfirmed', 'orders', 'stocksDue'))
   meta.clockMs, meta.epoch, meta.lostAtMs = tonumber(clockMs) or 0, epoch or NO_EPOCH, tonumber(lostAtMs) or 0
-  meta.unconfirmed = unconfirmed == '1'
+  meta.unconfirmed, meta.stocksDueMs = unconfirmed == '1', tonumber(stocksDueMs)
   local position = 1
   while orders and position <= #orders do
     local policy, atMs
@@ -167,6 +167,13 @@ local function commitMeta()
   for region, found in pairs(meta.contacts) do
     add(REGION_FIELD .. region, pack('<i8i8', found.number, found.seenMs))
   end
+  local stocksDueMs = sweepStocks(meta.clockMs, meta.stocksDueMs)
+  if stocksDueMs then
+    add('stocksDue', decimal(stocksDueMs))
+  end
   commit(meta.clockMs, unpack(fields))
+  if stocksDueMs then
+    stocks.schedule()
+  end
 end
 

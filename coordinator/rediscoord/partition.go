@@ -20,6 +20,8 @@ const (
 	callUpgrade
 	// callProbe is callStatus, except that it gives an empty partition no level.
 	callProbe
+	// callStocks is callLease for a batch with stock requests.
+	callStocks
 
 	verdictUnconfirmed = 1
 	verdictClockJump   = 2

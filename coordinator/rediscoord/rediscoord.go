@@ -29,7 +29,8 @@ var (
 	//go:embed calls.lua
 	callsLua string
 
-	script = redisstore.NewScript("coord", int(coordinator.NewestLevel), redisledger.Lua(), redisledger.SeatsLua(), metaLua, leaseLua, callsLua)
+	script = redisstore.NewScript("coord", int(coordinator.NewestLevel),
+		redisledger.Lua(), redisledger.SeatsLua(), redisledger.StocksLua(), metaLua, leaseLua, callsLua)
 )
 
 // Coordinator implements [coordinator.Backend], [coordinator.Seating] and [coordinator.Upgrader].

@@ -17,6 +17,7 @@ import (
 	"github.com/tranche/tranche/internal/protocol/ledger"
 	"github.com/tranche/tranche/internal/store/redisledger"
 	"github.com/tranche/tranche/internal/store/redisstore"
+	"github.com/tranche/tranche/internal/store/stockmem"
 	"github.com/tranche/tranche/internal/testkit/fleettest"
 )
 
@@ -28,7 +29,7 @@ var (
 // fakeTimeScript is the real script, with the test's clock and epochs.
 var fakeTimeScript = redisstore.NewScript("coord", int(coordinator.NewestLevel),
 	"server.nowMs = tonumber(call('GET', 'now')); drawID = function(seed) return seed end",
-	redisledger.Lua(), redisledger.SeatsLua(), metaLua, leaseLua, callsLua)
+	redisledger.Lua(), redisledger.SeatsLua(), redisledger.StocksLua(), metaLua, leaseLua, callsLua)
 
 // twins gives every call to both ledgers, and fails the test when they differ.
 type twins struct {
@@ -37,6 +38,7 @@ type twins struct {
 	lua    *Coordinator
 	meta   ledger.Meta
 	books  ledger.Books
+	stocks stockmem.Stocks
 
 	nowMs       int64
 	incarnation int
@@ -79,6 +81,7 @@ func (w *twins) lease(batch coordinator.Batch) coordinator.Result {
 	w.t.Helper()
 	want, wantErr := ledger.Lease(&w.meta, &w.books, &batch, w.reading())
 	w.books.Expire(w.meta.ClockMs)
+	w.stocks.Expire(w.meta.ClockMs)
 	got, err := w.lua.Lease(w.t.Context(), batch)
 	if err != nil || wantErr != nil {
 		if !errors.Is(err, coordinator.ErrClockJump) || wantErr == nil || err.Error() != wantErr.Error() {
@@ -95,6 +98,8 @@ func (w *twins) lease(batch coordinator.Batch) coordinator.Result {
 		}
 	}
 	w.sameSeats(batch.Seats, got.Seats, want.Seats)
+	want.Stocks = w.stocks.Lease(&w.meta, &batch)
+	w.sameStocks(batch.Stocks, got.Stocks, want.Stocks)
 	return want
 }
 
@@ -115,6 +120,7 @@ func (w *twins) fence(order coordinator.FenceOrder) {
 	w.t.Helper()
 	w.meta.Fence(order, w.reading())
 	w.books.Expire(w.meta.ClockMs)
+	w.stocks.Expire(w.meta.ClockMs)
 	fleettest.Must(w.t, w.lua.Fence(w.t.Context(), order))
 }
 
@@ -136,8 +142,9 @@ func (w *twins) compareStores() {
 		}
 	}
 	for _, key := range w.client.Keys(ctx, p.Key("*:*")).Val() {
-		got[key] = w.client.HGetAll(ctx, key).Val()
+		got[key] = w.stored(key)
 	}
+	w.addStocks(want)
 	if info := w.client.Info(ctx, "keyspace").Val(); !strings.Contains(info, "expires=0,") {
 		w.t.Fatalf("a key has a TTL: %s", info)
 	}

@@ -1,6 +1,7 @@
 -- The calls that send.go sends. Each has a kind, the caller's clock, a random
 -- seed and the last epoch that the caller saw, then entries that each start with
 -- the number of a key and a window. A reply is the epoch, then one part an entry.
+-- A draw on stocks has stock requests instead, and their clock follows the epoch.
 
 local KEEP_FINISHED_MS = 10000
 -- Allows for a caller's clock being a lower bound.
@@ -8,12 +9,16 @@ local LOSS_MARGIN_MS = 500
 
 -- sinceMs is the first time that a caller gave in this epoch. lost says that an
 -- earlier epoch is known, whose overdraft counts are gone.
-local epoch, sinceMs, lost = unpack(call('HMGET', HEADER, 'epoch', 'since', 'lost'))
+local epoch, sinceMs, lost, stocksClockMs, stocksDueMs =
+  unpack(call('HMGET', HEADER, 'epoch', 'since', 'lost', 'stocksClock', 'stocksDue'))
 if server.changed or not epoch then
   dropBooks()
   epoch, sinceMs, lost = nil, nil, server.changed and '1'
 end
 sinceMs, lost = tonumber(sinceMs) or 0, lost == '1'
+-- Callers' clocks differ, and the gap between two would refill a bucket. So stocks go by
+-- Redis's clock, which stands still here if it runs back.
+stocksClockMs = max(tonumber(stocksClockMs) or 0, server.nowMs)
 
 -- Reports of what a seat spent are for the coordinator alone.
 local request = {spent = 0}
@@ -94,6 +99,12 @@ local function serveDraw(message, position, book, startMs, endMs, at)
   return position, packReply(outcome, granted, free)
 end
 
+local DRAW_STOCKS = 7
+
+local function neverFenced()
+  return 0, 0
+end
+
 local serveEntry = {serveLease, serveRefill, serveRelease, serveOverdraw, serveRefundOverdraft, serveDraw}
 local clockMs = 0
 
@@ -106,6 +117,9 @@ local replies = serveCalls(function(message, position, keysBefore)
   if sinceMs == 0 then
     sinceMs = at.nowMs
   end
+  if kind == DRAW_STOCKS then
+    return epoch .. pack('<i8', stocksClockMs) .. serveStocks(message, position, keysBefore, {nowMs = stocksClockMs, region = 0}, neverFenced)
+  end
   local parts = {epoch}
   while position <= #message do
     local number, startMs, endMs, entryAt = unpackFrom('<I2i8i8', message, position)
@@ -115,5 +129,15 @@ local replies = serveCalls(function(message, position, keysBefore)
   end
   return table.concat(parts)
 end)
-commit(clockMs, 'epoch', epoch, 'since', decimal(sinceMs), 'lost', lost and '1' or '0')
+local function commitEscrow(...)
+  commit(clockMs, 'epoch', epoch, 'since', decimal(sinceMs), 'lost', lost and '1' or '0', ...)
+end
+
+stocksDueMs = sweepStocks(stocksClockMs, tonumber(stocksDueMs))
+if stocksDueMs then
+  commitEscrow('stocksClock', decimal(stocksClockMs), 'stocksDue', decimal(stocksDueMs))
+  stocks.schedule()
+else
+  commitEscrow()
+end
 return replies

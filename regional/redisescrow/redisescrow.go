@@ -31,7 +31,7 @@ var (
 	//go:embed calls.lua
 	callsLua string
 
-	script = redisstore.NewScript("escrow", format, redisledger.Lua(), balanceLua, callsLua)
+	script = redisstore.NewScript("escrow", format, redisledger.Lua(), redisledger.StocksLua(), balanceLua, callsLua)
 )
 
 // Escrow implements [regional.RegionalEscrow]. It is safe for concurrent use.
@@ -45,7 +45,7 @@ type Escrow struct {
 var (
 	_ regional.RegionalEscrow    = (*Escrow)(nil)
 	_ regional.OverdraftRefunder = (*Escrow)(nil)
-	_ regional.SeatCounter       = (*Escrow)(nil)
+	_ regional.StockCounter      = (*Escrow)(nil)
 )
 
 // Open connects to the store that a URL names. It takes the URLs of

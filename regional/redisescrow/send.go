@@ -21,6 +21,7 @@ const (
 	callOverdraw
 	callRefundOverdraft
 	callDraw
+	callDrawStocks
 )
 
 // hashKinds names the hashes that each kind of call works on.
@@ -67,10 +68,8 @@ func (e *Escrow) apply(ctx context.Context, c *call) error {
 
 // send applies the entries whose indexes are in share, and returns the partition's epoch.
 func (e *Escrow) send(ctx context.Context, partition int, c *call, share []int) (coordinator.Epoch, error) {
-	const usualEntryBytes = 160
 	p := e.store.Partitions()[partition]
-	message := append(redisstore.NewMessage((1+len(share))*usualEntryBytes), c.kind)
-	message = redisledger.AppendInts(message, c.nowMs, int64(coordinator.NewEpoch(p.Number, rand.Uint64())), e.epochs[partition].Load())
+	message := e.begin(partition, c, len(share))
 	var keys []string
 	for _, i := range share {
 		entry := &c.entries[i]
@@ -83,15 +82,32 @@ func (e *Escrow) send(ctx context.Context, partition int, c *call, share []int) 
 		message = c.write(redisledger.AppendInts(message, entry.Window.StartMs, entry.Window.EndMs), i)
 	}
 
-	text, err := p.Call(ctx, redisstore.Call{Keys: keys, Message: message})
+	reply, epoch, err := e.exchange(ctx, partition, redisstore.Call{Keys: keys, Message: message})
 	if err != nil {
 		return 0, err
+	}
+	for _, i := range share {
+		c.read(&reply, i, epoch)
+	}
+	return epoch, reply.Err()
+}
+
+// begin starts a message that will have so many entries.
+func (e *Escrow) begin(partition int, c *call, entries int) []byte {
+	const usualEntryBytes = 160
+	seed := coordinator.NewEpoch(e.store.Partitions()[partition].Number, rand.Uint64())
+	message := append(redisstore.NewMessage((1+entries)*usualEntryBytes), c.kind)
+	return redisledger.AppendInts(message, c.nowMs, int64(seed), e.epochs[partition].Load())
+}
+
+// exchange returns the partition's epoch, and the rest of its reply.
+func (e *Escrow) exchange(ctx context.Context, partition int, call redisstore.Call) (redisledger.Reader, coordinator.Epoch, error) {
+	text, err := e.store.Partitions()[partition].Call(ctx, call)
+	if err != nil {
+		return redisledger.Reader{}, 0, err
 	}
 	reply := redisledger.NewReader(text)
 	epoch := reply.Int()
 	e.epochs[partition].Store(epoch)
-	for _, i := range share {
-		c.read(&reply, i, coordinator.Epoch(epoch))
-	}
-	return coordinator.Epoch(epoch), reply.Err()
+	return reply, coordinator.Epoch(epoch), nil
 }

@@ -1,6 +1,6 @@
-// Package redisledger is the Lua twin of package ledger, for scripts that run in a
-// redisstore.Store, and the Go side of its messages. Records have the same bytes
-// in both twins. A change to one twin needs the same change in the other, and
+// Package redisledger is the Lua twin of packages ledger and stockledger, for scripts
+// that run in a redisstore.Store, and the Go side of their messages. Records have the
+// same bytes in both twins. A change to one twin needs the same change in the other, and
 // the tests of rediscoord and redisescrow compare them.
 package redisledger
 
