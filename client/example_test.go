@@ -51,3 +51,31 @@ func ExampleWait() {
 	// 1 true <nil>
 	// 2 true <nil>
 }
+
+// Jobs take turns under a concurrency limit of 1.
+func ExampleWaitAcquire() {
+	limiter, err := federate.New(memcoord.New(), federate.Config{Algorithm: federate.Concurrency, Limit: 1})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+	run := func(ctx context.Context, job int) error {
+		permit, _, err := client.WaitAcquire(ctx, limiter, "exports", 1)
+		if err != nil {
+			return err
+		}
+		defer permit.Release()
+		// The job runs in this context, which ends if the permit is lost.
+		ctx = permit.Context(ctx)
+		fmt.Println("job", job)
+		return context.Cause(ctx)
+	}
+	for job := range 2 {
+		if err := run(context.Background(), job); err != nil {
+			fmt.Println(err)
+		}
+	}
+	// Output:
+	// job 0
+	// job 1
+}

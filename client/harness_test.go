@@ -24,6 +24,8 @@ policies:
   - {name: tokens, limit: 100, window: 365d, mode: strict}
   - {name: trial, limit: 0, window: 365d, shadow: true}
   - {name: leased, limit: 100000, window: 365d, batch: 1000}
+  - {name: streams, algorithm: concurrency, limit: 1, ttl: 1h}
+  - {name: brief, algorithm: concurrency, limit: 1, ttl: 8s}
 `
 
 const patience = coordinatordtest.Patience

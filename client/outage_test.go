@@ -52,6 +52,9 @@ func TestAnOutageIsADenialAndWaitOutlastsIt(t *testing.T) {
 				if r, err := api.Reserve(t.Context(), client.Estimate{Key: "acme"}); err != nil || r.ID != "" || r.Decision.Reason != federate.ReasonUnavailable {
 					t.Errorf("Reserve = %+v, %v", r, err)
 				}
+				if permit, decisions, err := c.Acquire(t.Context(), checks); err != nil || permit != nil || decisions[0].Reason != federate.ReasonUnavailable {
+					t.Errorf("Acquire = %v, %+v, %v", permit, decisions, err)
+				}
 
 				fleettest.Must(t, link.Heal())
 				ctx, cancel := context.WithTimeout(t.Context(), patience)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/coordinator/memcoord"
@@ -32,4 +33,28 @@ func Example() {
 	// us-east ok 1
 	// eu-west ok 0
 	// eu-west over_limit 0
+}
+
+// One export may run at a time. Work that may outlast the TTL must also call Renew.
+func ExampleLimiter_Acquire() {
+	ctx := context.Background()
+	exports, err := federate.New(memcoord.New(), federate.Config{Algorithm: federate.Concurrency, Limit: 1})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer exports.Close()
+
+	permit, decision, err := exports.Acquire(ctx, "acme", 1)
+	fmt.Println(decision.Reason, permit.ExpiresIn.Round(10*time.Second), err)
+	_, decision, err = exports.Acquire(ctx, "acme", 1)
+	fmt.Println(decision.Reason, err)
+
+	fmt.Println(exports.Release(permit.ID))
+	_, decision, err = exports.Acquire(ctx, "acme", 1)
+	fmt.Println(decision.Reason, err)
+	// Output:
+	// ok 30s <nil>
+	// over_limit <nil>
+	// <nil>
+	// ok <nil>
 }

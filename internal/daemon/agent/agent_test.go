@@ -25,6 +25,7 @@ const sample = `policies:
   - {name: api, limit: 100, window: 3650d, mode: strict}
   - {name: vast, limit: 1e15, window: 3650d}
   - {name: none, limit: 0, window: 3650d}
+  - {name: streams, algorithm: concurrency, limit: 1, ttl: 1h}
 `
 
 // caller speaks JSON, as curl does.
