@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/tranche/tranche/internal/protocol/check"
@@ -103,14 +102,13 @@ func (s *settings) refusePermit(cost int64) error {
 // acquireAll takes and decides charges that stand or fall together. A permit goes in
 // home's book, or if that is nil in the book of its first policy.
 func acquireAll(ctx context.Context, charges []charge, home *Group) (allowed bool, issued Permit, err error) {
-	first := slices.IndexFunc(charges, func(c charge) bool { return c.state.needsPermit(c.Cost) })
-	if first < 0 {
+	p := planPermit(charges, home)
+	if p == nil {
 		if err := takeCharges(ctx, charges, false); err != nil {
 			return false, Permit{}, err
 		}
 		return decideAll(ctx, charges), Permit{}, nil
 	}
-	p := &permit{home: cmp.Or(home, charges[first].Limiter.group), policy: charges[first].Limiter.name}
 	if err := p.home.permits.claimRoom(p); err != nil {
 		return false, Permit{}, err
 	}
@@ -132,6 +130,19 @@ func acquireAll(ctx context.Context, charges []charge, home *Group) (allowed boo
 		return false, Permit{}, nil
 	}
 	return true, p.issue(charges), nil
+}
+
+// planPermit returns nil if no charge needs one.
+func planPermit(charges []charge, home *Group) (p *permit) {
+	for i := range charges {
+		if c := &charges[i]; c.state.needsPermit(c.Cost) {
+			if p == nil {
+				p = &permit{home: cmp.Or(home, c.Limiter.group), policy: c.Limiter.name}
+			}
+			p.places++
+		}
+	}
+	return p
 }
 
 // requireCover treats credit whose lease is about to end as no credit in an outage.

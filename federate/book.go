@@ -20,21 +20,21 @@ type room struct {
 	byPolicy map[string]int64
 }
 
-func (r *room) claim(policy string) error {
-	if own := r.byPolicy[policy]; own >= maxOpenInBook-r.taken {
+func (r *room) claim(policy string, places int64) error {
+	if own := r.byPolicy[policy]; own+places > maxOpenInBook-r.taken {
 		return fmt.Errorf("the policy %q has %d, and others have %d", policy, own, r.taken-own)
 	}
 	if r.byPolicy == nil {
 		r.byPolicy = map[string]int64{}
 	}
-	r.taken++
-	r.byPolicy[policy]++
+	r.taken += places
+	r.byPolicy[policy] += places
 	return nil
 }
 
-func (r *room) free(policy string) {
-	r.taken--
-	if r.byPolicy[policy]--; r.byPolicy[policy] == 0 {
+func (r *room) free(policy string, places int64) {
+	r.taken -= places
+	if r.byPolicy[policy] -= places; r.byPolicy[policy] == 0 {
 		delete(r.byPolicy, policy)
 	}
 }

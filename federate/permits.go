@@ -29,7 +29,7 @@ type permits struct {
 func (b *permits) claimRoom(p *permit) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err := b.room.claim(p.policy); err != nil {
+	if err := b.room.claim(p.policy, p.places); err != nil {
 		return fmt.Errorf("%w: %w; release some", ErrTooManyPermits, err)
 	}
 	return nil
@@ -52,7 +52,7 @@ func (b *permits) remove(p *permit) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.byID, p.id)
-	b.room.free(p.policy)
+	b.room.free(p.policy, p.places)
 }
 
 // find returns nil, and no error, for a permit of this book that is over.
@@ -87,9 +87,11 @@ func (g *Group) withPermit(id string, answer func(*permit) Permit) (Permit, erro
 // permit is an open [Permit]. Its lock comes before the book's and the meters'.
 type permit struct {
 	id string
-	// home has it in its book, in the room of policy. Its times are on home's clock.
-	home   *Group
+	// home has it in its book, and its times are on home's clock.
+	home *Group
+	// It takes a place for each hold, all in the room of its first policy.
 	policy string
+	places int64
 
 	mu        sync.Mutex
 	holds     []hold

@@ -63,7 +63,7 @@ func (b *reservations) claimRoom(policy string, now clock.Mono) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.expire(now)
-	if err := b.room.claim(policy); err != nil {
+	if err := b.room.claim(policy, 1); err != nil {
 		return fmt.Errorf("%w: %w; settle some", ErrTooManyReservations, err)
 	}
 	return nil
@@ -72,7 +72,7 @@ func (b *reservations) claimRoom(policy string, now clock.Mono) error {
 func (b *reservations) returnRoom(policy string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.room.free(policy)
+	b.room.free(policy, 1)
 }
 
 func (b *reservations) count(policy string) int64 {
@@ -86,7 +86,7 @@ func (b *reservations) end(r *reservation) {
 	b.open.Remove(r.place)
 	r.place = nil
 	r.taken.ExpectRefunds(-1)
-	b.room.free(r.Limiter.name)
+	b.room.free(r.Limiter.name, 1)
 }
 
 // add files a reservation in the room that was claimed for it, and returns its id.
