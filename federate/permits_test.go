@@ -183,7 +183,6 @@ func (w world) holdUntilLost(limiter *federate.Limiter, id string) (toldUntil ti
 func TestAPermitEndsBeforeAnotherProcessGetsItsPlace(t *testing.T) {
 	for name, leave := range map[string]func(world, *federate.Limiter){
 		"an outage": func(w world, _ *federate.Limiter) { w.cut.Store(true) },
-		"a removal": func(_ world, l *federate.Limiter) { l.Group().Remove(l.Name()) },
 		"a close":   func(_ world, l *federate.Limiter) { _ = l.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -191,7 +190,6 @@ func TestAPermitEndsBeforeAnotherProcessGetsItsPlace(t *testing.T) {
 				far := world{w.T, &wire{roundTrip: w.roundTrip}}
 				far.store.Store(w.store.Load())
 				holder, rival := w.limiter(streams(1)), far.limiter(streams(1))
-				w.Cleanup(func() { _ = holder.Group().Close() })
 				permit := w.acquire(holder, 1, federate.ReasonOK)
 				began := time.Now()
 				toldUntil := began.Add(permit.ExpiresIn)
@@ -215,6 +213,20 @@ func TestAPermitEndsBeforeAnotherProcessGetsItsPlace(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAPermitOutlivesItsPolicy(t *testing.T) {
+	inWorld(t, 100*time.Millisecond, func(w world) {
+		old := w.limiter(streams(1))
+		permit := w.acquire(old, 1, federate.ReasonOK)
+		old.Group().Remove("streams")
+		again := w.put(old.Group(), streams(1))
+		w.acquire(again, 1, federate.ReasonOverLimit)
+		w.refuses(secondOf(again.Renew(permit.ID)), nil, "")
+		w.refuses(again.Release(permit.ID), nil, "")
+		time.Sleep(permitTTL / 4)
+		w.acquire(again, 1, federate.ReasonOK)
+	})
 }
 
 func TestShadowAndFailOpenPermitsHoldNothingAndAreNotLost(t *testing.T) {
