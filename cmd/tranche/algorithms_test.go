@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -12,6 +14,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/daemon/cli"
 	"github.com/tranche/tranche/internal/daemon/coordinatord"
 	"github.com/tranche/tranche/internal/testkit/accesstest"
 	"github.com/tranche/tranche/internal/testkit/coordinatordtest"
@@ -135,4 +138,31 @@ func TestAStoreAtLevelOneSaysWhatItCannotServe(t *testing.T) {
 	if status := runCommand(t, 0, "", "status"); strings.Contains(status, "grant nothing") {
 		t.Errorf("the warning outlives the upgrade:\n%s", status)
 	}
+}
+
+func TestAgentsFollowKeysAndReportDenialsUnderAStock(t *testing.T) {
+	startDev(t, accesstest.File(t, algorithmPolicies))
+	eventually := func(pattern string, args ...string) {
+		t.Helper()
+		fleettest.Eventually(t, coordinatordtest.Patience, func(ctx context.Context) error {
+			var output strings.Builder
+			root := command()
+			root.SetArgs(args)
+			root.SetOut(&output)
+			root.SetErr(&output)
+			if cli.Run(ctx, root); !regexp.MustCompile("(?s)" + pattern).MatchString(output.String()) {
+				return fmt.Errorf("tranche %q lacks %s:\n%s", args, pattern, &output)
+			}
+			return nil
+		})
+	}
+	eventually(`^allowed: 0 of 5 left`, "check", "api", "k", "--cost", "5")
+	eventually(`^denied \(over limit\).*retry in 2h4`, "check", "api", "k")
+	runCommand(t, 0, `the plan pro`, "key", "set", "big", "--plan", "pro")
+	eventually(`of 10 left`, "check", "api", "big", "--cost", "0")
+	runCommand(t, 0, `blocked`, "key", "block", "bad")
+	eventually(`^denied \(blocked\)`, "check", "login", "bad")
+	runCommand(t, 2, `streams.*Acquire`, "check", "streams", "k")
+	eventually(`owed +5,.*throttled +yes.*us-east +over limit`, "explain", "api", "k")
+	eventually(`api +k`, "top")
 }

@@ -13,6 +13,11 @@ import (
 // were the stricter of the two, a coordinator would serve a policy that its agents refuse.
 func TestALimiterAcceptsEveryPolicyThatTheFileDoes(t *testing.T) {
 	policies := []string{"name: p, limit: 9, window: 1s"}
+	stocks := []string{
+		"algorithm: bucket, window: 1s", "algorithm: bucket, window: week, burst: 4700", "algorithm: sliding, window: 1s",
+		"algorithm: concurrency", "algorithm: concurrency, ttl: 1s", "algorithm: concurrency, ttl: 24h",
+	}
+	alone := []string{"name: p, limit: 0, algorithm: bucket, window: 1s, overrides: {a: 1}"}
 	for _, choices := range [][]string{
 		{"mode: strict", "mode: cached-deny"},
 		{"batch: 3", "batch: eoq", "batch: predictive"},
@@ -25,12 +30,18 @@ func TestALimiterAcceptsEveryPolicyThatTheFileDoes(t *testing.T) {
 		{"reservation: {max: 6}"},
 		{"fair: {}", "fair: {reserve: window}"},
 	} {
+		for _, stock := range stocks {
+			for _, choice := range choices {
+				alone = append(alone, "name: p, limit: 9, "+stock+", "+choice)
+			}
+		}
 		for _, without := range policies {
 			for _, choice := range choices {
 				policies = append(policies, without+", "+choice)
 			}
 		}
 	}
+	policies = append(policies, alone...)
 	accepted := 0
 	for _, text := range policies {
 		set, err := policyfile.Parse("test", []byte("policies: [{"+text+"}]"))
