@@ -20,6 +20,13 @@ const (
 	Concurrency Algorithm = "concurrency"
 )
 
+// The bounds and default of a [Policy.TTL].
+const (
+	MinTTL     = Duration(stock.MinTTL)
+	MaxTTL     = Duration(stock.MaxTTL)
+	DefaultTTL = Duration(stock.DefaultTTL)
+)
+
 var algorithms = map[Algorithm]coordinator.Algorithm{
 	Bucket: coordinator.TokenBucket, Sliding: coordinator.SlidingWindow, Concurrency: coordinator.Concurrency,
 }

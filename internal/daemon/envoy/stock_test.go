@@ -2,6 +2,7 @@ package envoy_test
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/tranche/tranche/internal/account"
 	"github.com/tranche/tranche/internal/daemon/agent"
 	"github.com/tranche/tranche/internal/daemon/envoy"
+	"github.com/tranche/tranche/internal/policy"
 )
 
 // A bucket of this rule gains a credit every 6 s.
@@ -133,6 +135,34 @@ func TestALateDebtOnAStockEndsAfterAWindow(t *testing.T) {
 		time.Sleep(15 * time.Second)
 		if !s.allows(of("user=ada")) {
 			w.Error("the key is still closed")
+		}
+	})
+}
+
+func TestLateHitsInAnOutageArePaidFromAStockAfterIt(t *testing.T) {
+	inStockWorlds(t, "", func(w *world, _ bool) {
+		s := w.start(nil)
+		w.blackHole.Store(true)
+		s.ask(markedLate(6, "user=ada"))
+		w.blackHole.Store(false)
+		time.Sleep(4 * time.Second)
+		if got := w.start(nil).admitted(10, of("user=ada")); got != 4 {
+			w.Errorf("%d were admitted after 6 late hits", got)
+		}
+	})
+}
+
+func TestAChangeOfAlgorithmDropsADebt(t *testing.T) {
+	inWorlds(t, "algorithm: bucket", tenAMinute, func(w *world) {
+		s := w.start(nil)
+		s.ask(markedLate(500, "user=ada"))
+		next := *w.set
+		next.Policies = slices.Clone(next.Policies)
+		next.Policies[0].Algorithm, w.set = policy.Sliding, &next
+		s.reload()
+		time.Sleep(time.Second)
+		if got := s.admitted(15, of("user=ada")); got != 10 {
+			w.Errorf("%d were admitted from the new budget", got)
 		}
 	})
 }

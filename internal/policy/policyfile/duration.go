@@ -8,7 +8,6 @@ import (
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/policy/yamlfile"
-	"github.com/tranche/tranche/internal/protocol/stock"
 	"github.com/tranche/tranche/internal/safetext"
 )
 
@@ -51,7 +50,7 @@ func parseWindow(v yamlfile.Value) coordinator.Period {
 
 func parseTTL(v yamlfile.Value) policy.Duration {
 	ttl := parseDuration(v, "ttl", "30s, 5m or 1h")
-	if v.Present() && (time.Duration(ttl) < stock.MinTTL || time.Duration(ttl) > stock.MaxTTL) {
+	if v.Present() && (ttl < policy.MinTTL || ttl > policy.MaxTTL) {
 		v.Failf("ttl must be from 1s to 24h, not %s", safetext.Quote(durationText(v)))
 	}
 	return ttl

@@ -15,7 +15,6 @@ import (
 	"github.com/tranche/tranche/internal/calendar"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/policy/yamlfile"
-	"github.com/tranche/tranche/internal/protocol/stock"
 	"github.com/tranche/tranche/internal/safetext"
 )
 
@@ -99,7 +98,7 @@ func parseTiming(p *policy.Policy, fields yamlfile.Fields) {
 	if window := fields.Get("window"); window.Present() {
 		window.Failf("window does not work with algorithm concurrency: a permit lasts until it is released, or for ttl")
 	}
-	p.TTL = cmp.Or(p.TTL, policy.Duration(stock.DefaultTTL))
+	p.TTL = cmp.Or(p.TTL, policy.DefaultTTL)
 	p.Window = coordinator.Every(time.Duration(p.TTL))
 }
 
