@@ -14,10 +14,16 @@ import (
 // ready to grant and has no fence, and arranges its own cleanup. The checks use
 // policy names of their own, but set and lift store-wide fences, so do not point
 // them at a store that is in use. A back end that is a [coordinator.Seating] or a
-// [coordinator.Upgrader] is checked as one, and must be at the newest level.
+// [coordinator.Upgrader] is checked as one, and must be at the newest level. One that
+// answers [coordinator.Batch.Stocks] has those checked too.
 func Run(t *testing.T, open func(t *testing.T) coordinator.Backend) {
 	t.Helper()
 	backend := open(t)
+	if hasStocks(t, backend) {
+		freesIdleKeys := capsStockKeys(t, backend)
+		defer t.Run("idle keys leave a stock", freesIdleKeys)
+		runStockChecks(t, backend)
+	}
 	RunLeasing(t, backend)
 	t.Run("board", func(t *testing.T) { checkBoard(t, backend) })
 	for _, check := range adminChecks {

@@ -24,6 +24,10 @@ func RunUpgrade(t *testing.T, backend coordinator.Backend) {
 		t.Fatalf("at the first level a seat got %+v", reply)
 	}
 	c.served(c.report(1, 5), 0, limit)
+	bucket := &stocker{c, coordinator.TokenBucket}
+	if replies := bucket.lease(coordinator.Batch{Stocks: []coordinator.StockRequest{bucket.ask(1, 1, 5)}}).Stocks; len(replies) > 0 {
+		t.Fatalf("at the first level a stock got %+v", replies)
+	}
 	epoch := c.served(c.beside(2, 80), 80, 20).Epoch
 	c.wantLevel(backend, upgrader, coordinator.FirstLevel)
 
@@ -40,6 +44,9 @@ func RunUpgrade(t *testing.T, backend coordinator.Backend) {
 		}
 		c.window.EndMs++
 		c.seated(1, sixth)
+	}
+	if hasStocks(t, backend) {
+		bucket.gets(bucket.ask(2, 1, limit), limit)
 	}
 	staysAtNewestLevel(c, backend, upgrader)
 }

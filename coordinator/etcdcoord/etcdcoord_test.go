@@ -112,15 +112,22 @@ func TestOnOneServer(t *testing.T) {
 		shelftest.RunEmptied(t, coord, func() { done(client.Delete(t.Context(), "/emptied/", clientv3.WithPrefix()))(t) })
 		committest.Fenced(t, coord)
 	})
-	t.Run("the fixture of shelves opens", func(t *testing.T) {
+	loadLines := func(t *testing.T, fixture string) {
 		// JSON cannot hold these keys, so each line is a quoted key and value.
-		text, err := os.ReadFile("testdata/shelves.txt")
+		text, err := os.ReadFile(fixture)
 		fleettest.Must(t, err)
 		for line := range strings.Lines(string(text)) {
 			var key, value string
 			done(fmt.Sscanf(line, "%q %q", &key, &value))(t)
 			done(client.Put(t.Context(), key, value))(t)
 		}
+	}
+	t.Run("the fixture of stocks opens", func(t *testing.T) {
+		loadLines(t, "testdata/stocks.txt")
+		committest.CheckStocks(t, open(t, etcd.URL()+"/stocks"))
+	})
+	t.Run("the fixture of shelves opens", func(t *testing.T) {
+		loadLines(t, "testdata/shelves.txt")
 		coord := open(t, etcd.URL()+"/shelves")
 		done(coord.Lease(t.Context(), coordinator.Batch{}))(t) // It deletes whatever has expired.
 		shelftest.CheckFixture(t, shelf.Of(coord))

@@ -133,6 +133,14 @@ func TestOnOneServer(t *testing.T) {
 		query(t, url, string(dump))
 		committest.CheckSeats(t, open(t, url))
 	})
+	t.Run("the fixture of stocks opens", func(t *testing.T) {
+		rows, err := os.ReadFile("testdata/stocks.sql")
+		fleettest.Must(t, err)
+		url := direct(t)
+		coord := open(t, url)
+		query(t, url, string(rows))
+		committest.CheckStocks(t, coord)
+	})
 }
 
 func migrateAtOnce(t *testing.T, url string) {

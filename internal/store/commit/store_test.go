@@ -3,6 +3,7 @@ package commit_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -46,6 +47,9 @@ func (d *mapDriver) Update(ctx context.Context, ids []string, decide commit.Deci
 		return false, err
 	}
 	change, err := decide(snapshot)
+	if err := checkSize(ids, &change); err != nil {
+		panic(err)
+	}
 	d.edit(func(state *commit.Snapshot) {
 		state.Header, state.Updates = change.Header, state.Updates+1
 		for i, id := range change.IDs {
@@ -56,6 +60,23 @@ func (d *mapDriver) Update(ctx context.Context, ids []string, decide commit.Deci
 		}
 	})
 	return false, err
+}
+
+// checkSize refuses what etcd would: a request that nears its 1.5 MiB, too many entries, or an id written twice.
+func checkSize(read []string, change *commit.Change) error {
+	written := slices.Concat(change.IDs, change.Deleted)
+	bytes := len(change.Header)
+	for _, id := range slices.Concat(read, written) {
+		bytes += commit.MaxPrefixBytes + len(id)
+	}
+	for _, value := range change.Values {
+		bytes += len(value)
+	}
+	slices.Sort(written)
+	if count := len(written); bytes > 1200<<10 || max(count, len(read)) > commit.MaxEntries || len(slices.Compact(written)) < count {
+		return fmt.Errorf("an update of %d bytes reads %d ids and writes %d, perhaps one twice", bytes, len(read), count)
+	}
+	return nil
 }
 
 func (d *mapDriver) Range(_ context.Context, span commit.Span, limit int, _ bool) (entries []commit.Entry, _ error) {

@@ -43,6 +43,7 @@ func Run(t *testing.T, newStore func(t *testing.T) Store) {
 		{"the longest names fit", fitLongestNames},
 		{"large records fit", fitLargeRecords},
 		{"past windows are deleted", deletePastWindows},
+		{"idle stocks are deleted", deleteIdleStocks},
 		{"expired notes are deleted", deleteExpiredNotes},
 		{"an erased store fences", fenceWhenErased},
 		{"an upgrade brings seats", func(t *testing.T, store Store) { coordtest.RunUpgrade(t, store.Open()) }},
