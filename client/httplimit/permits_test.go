@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"connectrpc.com/connect"
+
 	"github.com/tranche/tranche/client"
 	"github.com/tranche/tranche/client/httplimit"
 	"github.com/tranche/tranche/client/internal/gate/gatetest"
@@ -102,5 +104,33 @@ func TestTheFieldsOfABucketAndASlidingWindow(t *testing.T) {
 			time.Sleep(10 * time.Second)
 			expect(t, handler, peer, "/", 202, nil)
 		})
+	}
+}
+
+// rolledBack is an agent that refuses one Check for want of a permit, and is then of release 1.
+type rolledBack struct{ checks, acquires int }
+
+func (*rolledBack) Name() string { return "api" }
+
+func (r *rolledBack) Check(context.Context, string, int64) (federate.Decision, error) {
+	if r.checks++; r.checks == 1 {
+		return federate.Decision{}, federate.ErrNeedsPermit
+	}
+	return federate.Decision{Allowed: true}, nil
+}
+
+func (r *rolledBack) Acquire(context.Context, string, int64) (*client.Permit, federate.Decision, error) {
+	r.acquires++
+	return nil, federate.Decision{}, connect.NewError(connect.CodeUnimplemented, errors.New("404 Not Found"))
+}
+
+func TestTheMiddlewareGoesBackToCheckWhenTheAgentHasNoAcquire(t *testing.T) {
+	agent := &rolledBack{}
+	handler := httplimit.Middleware(agent, httplimit.Config{})(served)
+	for range 3 {
+		expect(t, handler, peer, "/", 202, nil)
+	}
+	if agent.acquires != 1 {
+		t.Errorf("Acquire was called %d times", agent.acquires)
 	}
 }
