@@ -10,6 +10,7 @@ import (
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/ledger"
 	"github.com/tranche/tranche/internal/store/redisledger"
+	"github.com/tranche/tranche/internal/store/redisstore"
 	"github.com/tranche/tranche/internal/store/shelf"
 	"github.com/tranche/tranche/internal/testkit/fleettest"
 	"github.com/tranche/tranche/internal/testkit/redisfixture"
@@ -87,6 +88,21 @@ func TestAClusterAtLevel1IgnoresStocks(t *testing.T) {
 	}
 	if keys := do(t, c.Shards[0][0].Redis, "KEYS", "*stock*"); keys != "" {
 		t.Errorf("the keys %q were written", keys)
+	}
+}
+
+func TestPlainLeasesDoNotLoadTheLuaOfStocks(t *testing.T) {
+	url := fleettest.New(t).Redis().URL()
+	leaseStocks(t, open(t, url), spend("k", 1, limit))
+	store, err := redisstore.Open(url, redisstore.NewScript("coord", int(coordinator.NewestLevel),
+		redisledger.Lua(), redisledger.SeatsLua(), redisledger.StocksLua(), "loadStocks = nil", metaLua, leaseLua, callsLua))
+	fleettest.Must(t, err)
+	c, err := start(t.Context(), store)
+	fleettest.Must(t, err)
+	defer c.Close()
+	expect(t, c, need("k", 1, 1), coordinator.Served, 1)
+	if _, err := c.Lease(t.Context(), coordinator.Batch{Stocks: []coordinator.StockRequest{spend("k", 2, 1)}}); err == nil {
+		t.Error("a stock was served without its Lua")
 	}
 }
 
