@@ -29,7 +29,11 @@ if [ $# -eq 0 ]; then
 fi
 for world; do
   tlc "$world" none || fail "$world: TLC found a counterexample, or did not finish"
-  echo "$world holds in $(sed -n 's/^[0-9]* states generated, \([0-9]*\) distinct.*/\1/p' "$scratch/log") states"
+  states=$(sed -n 's/^[0-9]* states generated, \([0-9]*\) distinct.*/\1/p' "$scratch/log")
+  echo "$world holds in $states states"
+  # A twin that reads this file must find the same number.
+  noted=$(sed -n 's/^\\\* States: //p' "worlds/$world.cfg")
+  [ "${noted:-$states}" = "$states" ] || fail "$world: its file says $noted states"
   for fault in $(sed -n 's/^\\\* Faults[^:]*://p' "worlds/$world.cfg" | tr , ' '); do
     status=0
     tlc "$world" "$fault" || status=$?

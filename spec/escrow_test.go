@@ -43,7 +43,7 @@ func (e escrowed) with(rules *rules) model[escrowedState] {
 	e.rules = rules
 	e.stores = newStores(rules, coordinator.Terms{Limit: int64(e.limit)}, 2*silenceMs)
 	e.escrows = newEscrows(rules, e.stores.book(0).Window)
-	return model[escrowedState]{e.start(), e.next, e.admitted}
+	return model[escrowedState]{start: e.start(), next: e.next, admitted: e.admitted}
 }
 
 func (e *escrowed) start() escrowedState {

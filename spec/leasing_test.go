@@ -56,7 +56,7 @@ func (l leasing) with(rules *rules) model[leasingState] {
 	l.rules = rules
 	terms := coordinator.Terms{Limit: int64(l.limit), HorizonMs: l.horizonMs}
 	l.stores = newStores(rules, terms, l.tickMs*int64(l.ticksPerWindow))
-	return model[leasingState]{l.start(), l.next, l.admitted}
+	return model[leasingState]{start: l.start(), next: l.next, admitted: l.admitted}
 }
 
 func (l *leasing) start() leasingState {

@@ -12,8 +12,10 @@ type model[State comparable] struct {
 	start State
 	// next calls step with each state that one move leads to.
 	next func(from State, step func(move, State))
-	// admitted is the most that the state has admitted in any one window.
+	// admitted is the most that the state has admitted in any one window, or owes of a stock.
 	admitted func(State) int
+	// likeness, if set, reduces a state. Only the first of those that are alike is visited.
+	likeness func(State) State
 }
 
 // A move names a step in a counterexample.
@@ -65,10 +67,14 @@ func search[State comparable](m model[State], ceiling int) finding {
 	worst := 0
 	for at := 0; at < len(visits) && found.most <= ceiling; at++ {
 		m.next(visits[at].state, func(last move, state State) {
-			if _, known := seen[state]; known {
+			like := state
+			if m.likeness != nil {
+				like = m.likeness(state)
+			}
+			if _, known := seen[like]; known {
 				return
 			}
-			seen[state] = struct{}{}
+			seen[like] = struct{}{}
 			if admitted := m.admitted(state); admitted > found.most {
 				found.most, worst = admitted, len(visits)
 			}
@@ -84,13 +90,14 @@ func search[State comparable](m model[State], ceiling int) finding {
 }
 
 // wantExactly fails a world that passes its limit, or that cannot even reach it.
-func wantExactly[State comparable](t *testing.T, m model[State], limit int) {
+func wantExactly[State comparable](t *testing.T, m model[State], limit int) (states int) {
 	t.Helper()
 	found := search(m, limit)
 	t.Logf("%d states", found.states)
 	if found.most != limit {
-		t.Errorf("a window admits %d under a limit of %d: %s", found.most, limit, strings.Join(found.path, "; "))
+		t.Errorf("a run admits %d under a limit of %d: %s", found.most, limit, strings.Join(found.path, "; "))
 	}
+	return found.states
 }
 
 func wantOvershoot[State comparable](t *testing.T, m model[State], limit int) {

@@ -76,7 +76,7 @@ func (w *seating) with(rules *rules) model[seatingState] {
 	}
 	w.tellAll(&start, readClock)
 	start.backup = start.stored
-	return model[seatingState]{start, w.next, w.admitted}
+	return model[seatingState]{start: start, next: w.next, admitted: w.admitted}
 }
 
 func (w *seating) limit() int8 { return slices.Max(w.limits) }
