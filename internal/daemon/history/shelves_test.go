@@ -118,6 +118,7 @@ func TestWindowsAreDroppedOnlyOnceTheyAreOld(t *testing.T) {
 	hourly := policy.Policy{Name: "api", Window: coordinator.Every(time.Hour), History: new(5)}
 	for name, after := range map[string][]policy.Policy{
 		"unchanged": {hourly}, "removed": nil, "with another window": {{Name: "api", Window: coordinator.Every(time.Second)}},
+		"with another algorithm": {{Name: "api", Window: hourly.Window, Settings: policy.Settings{Algorithm: policy.Bucket}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
