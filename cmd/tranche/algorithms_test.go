@@ -80,9 +80,11 @@ func TestReportsShowAStockAndNoWindow(t *testing.T) {
 		t.Errorf("explain speaks of a window:\n%s", shown)
 	}
 	runCommand(t, 0, `"window": "",\s+"windowStartMs": "0",\s+"windowEndMs": "0".*"algorithm": "concurrency".*"held": "20"`, "explain", "streams", "k", "--json")
+	take(t, s, "login", 8, 0)
+	runCommand(t, 0, `owed +8,.*set aside +0; the key is recalled\nthrottled +yes`, "explain", "login", "k")
 	runCommand(t, 2, `"api" has the algorithm bucket, and usage is kept only for fixed windows`, "usage", "api")
 
-	expectPage(t, s.URL()+"/key?key=k", `60 a week, 5 at once.*no fixed window.*<b>0</b> of 5 free now.*not yet back<td class="n">5<.*Held by <bdi>&lt;east&gt;`)
+	expectPage(t, s.URL()+"/key?key=k", `60 a week, 5 at once.*no fixed window.*<b>5</b> of 5 out now, and 0 free.*not yet back<td class="n">5<.*Held by <bdi>&lt;east&gt;`)
 	expectPage(t, s.URL()+"/?policy=api&key=k", `<b>5</b> of 5 out; 60 a week, 5 at once.*owed or unnamed <b>5<.*concurrency: 20 at once`)
 	expectPage(t, s.URL()+"/metrics", `algorithm="bucket",policy="api"} 1.*policy_burst{policy="api"} 5\n.*ttl_seconds{policy="streams"} 3600.*window_seconds{policy="login"} 86400\n#`)
 }

@@ -157,6 +157,11 @@ func describeSetAside(e *tranchev1.ExplainResponse) string {
 	switch {
 	case !e.Recalled:
 		return fmt.Sprintf("%d of what is free, for allowances, with %s taken; the key is not recalled", e.SetAside, seats)
+	case e.Stock != nil && e.SetAside > 0:
+		// A stock's count of seats includes those that have answered.
+		return fmt.Sprintf("%d of what is free; the key is recalled, and a seat has yet to answer", e.SetAside)
+	case e.Stock != nil:
+		return "0; the key is recalled"
 	case e.Seats > 0:
 		return fmt.Sprintf("%d of what is free; the key is recalled, with %s yet to answer", e.SetAside, seats)
 	}

@@ -573,7 +573,7 @@ type ExplainResponse struct {
 	// The part of free that is kept for seats. They may have spent some of it and not
 	// yet said so. Once the key is recalled, it is only for those yet to answer.
 	SetAside int64 `protobuf:"varint,18,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
-	// The seats that have a share of set_aside.
+	// The seats that have a share of set_aside. With a stock, those that have answered count too.
 	Seats int64 `protobuf:"varint,19,opt,name=seats,proto3" json:"seats,omitempty"`
 	// Seats may spend no more on the key in this window.
 	Recalled bool `protobuf:"varint,20,opt,name=recalled,proto3" json:"recalled,omitempty"`
