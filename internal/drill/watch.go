@@ -94,7 +94,7 @@ func (w Watch) judge(all fleet.Trace) (Result, error) {
 	if result.Admitted == 0 {
 		err := fmt.Errorf("nothing was admitted, so there is nothing to judge: %s", describeAnswers(trace))
 		if failed := trace.Where(func(call fleet.Call) bool { return call.Err != nil }).Calls; len(failed) > 0 {
-			err = fmt.Errorf("%w; the first failure was %+q", err, failed[0].Err)
+			err = fmt.Errorf("%w; the first failure was %+q", err, failed[0].Err.Error())
 		}
 		return Result{}, err
 	}

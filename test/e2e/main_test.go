@@ -1,5 +1,5 @@
 // Package e2e tests the built commands as real processes on real stores, from
-// the callers' side. Its tests depend on timing, so none runs in parallel.
+// the callers' side. Its tests depend on timing, so none runs beside another.
 // All of them are in the long tier.
 package e2e
 
