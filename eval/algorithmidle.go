@@ -51,7 +51,11 @@ func idleKeyPart() algorithmPart {
 				least, retries, served = [2]int64{min(least[0], c.inARow[0]), min(least[1], c.inARow[1])}, retries+c.retries, served+c.served
 				err = errors.Join(err, sound(c.trace, b))
 			}
-			table.Add(b.label, fmt.Sprint(least[0]), fmt.Sprint(least[1]), fmt.Sprintf("%d of %d", served, retries))
+			retried := fmt.Sprintf("%d of %d", served, retries)
+			if retries == 0 {
+				retried = "never denied"
+			}
+			table.Add(b.label, fmt.Sprint(least[0]), fmt.Sprint(least[1]), retried)
 		}
 		return func(l *lab.Lab) error { return l.Table("algorithm-idle", table) }, err
 	}}

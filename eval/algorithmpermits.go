@@ -12,6 +12,7 @@ import (
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/eval/internal/lab"
 	"github.com/tranche/tranche/internal/drill/fleet"
+	"github.com/tranche/tranche/internal/ideal"
 )
 
 const (
@@ -85,7 +86,7 @@ func untilUsable(ctx context.Context, first, second *fleet.Agent, die func()) (t
 	}
 	died := time.Now()
 	die()
-	// The heirs keep what they get, so the last of them marks the end.
+	// The heirs keep what they get, so the one that fills the limit marks the end.
 	heirs := fleet.Load{
 		Policy: check.Policy, Key: check.Key, Targets: []fleet.Target{second.Target(100)}, For: 3 * permitTTL,
 		Work: func() fleet.Work { return fleet.Work{For: time.Hour} },
@@ -95,10 +96,9 @@ func untilUsable(ctx context.Context, first, second *fleet.Agent, die func()) (t
 	if len(admitted) < permitLimit {
 		return 0, fmt.Errorf("only %d of %s's permits were usable within %v", len(admitted), first.Region, heirs.For)
 	}
-	var took time.Duration
-	for _, call := range admitted {
-		took = max(took, call.Ended.Sub(died))
-	}
+	// Any later ones took what the heirs released at the end.
+	slices.SortFunc(admitted, func(a, b ideal.Call) int { return a.Ended.Compare(b.Ended) })
+	took := admitted[permitLimit-1].Ended.Sub(died)
 	trace.Calls = append(trace.Calls, abandoned)
 	return took, sound(trace, permitBudget)
 }

@@ -47,7 +47,8 @@ func policyName(b fleet.Budget) string {
 	return fmt.Sprintf("%v-%d-%d-%d", b.Algorithm, b.Limit, b.Burst, (b.Window + b.TTL).Milliseconds())
 }
 
-// An algorithmPart measures something on a deployment that others share, and publishes it.
+// An algorithmPart measures something on a deployment that others share. It returns a way to
+// publish even with an error, and the results are then only printed.
 type algorithmPart struct {
 	budgets []labelledBudget
 	measure func(context.Context, []*fleet.Agent) (publish func(*lab.Lab) error, err error)
@@ -55,12 +56,10 @@ type algorithmPart struct {
 
 // compareAlgorithms gives the heaviest loads a turn of their own.
 func compareAlgorithms(ctx context.Context, l *lab.Lab) error {
-	var fast, slow shareRows
-	shares := func(l *lab.Lab) error { return l.Table("algorithm-share", shareTable(fast, slow)) }
 	return errors.Join(
 		runParts(ctx, l, idleKeyPart(), permitPart()),
-		runParts(ctx, l, sharePart(20, &slow, nil), plotPart()),
-		runParts(ctx, l, sharePart(100, &fast, shares)))
+		runParts(ctx, l, sharePart(20), plotPart()),
+		runParts(ctx, l, sharePart(100)))
 }
 
 // runParts runs parts side by side, on one Raft node. They get an agent for each of three
@@ -86,16 +85,16 @@ func runParts(ctx context.Context, l *lab.Lab, parts ...algorithmPart) error {
 			return err
 		}
 		publishers, failures := make([]func(*lab.Lab) error, len(parts)), make([]error, len(parts))
-		// One part's failure does not cost the others their results.
 		var running sync.WaitGroup
 		for i, part := range parts {
 			running.Go(func() { publishers[i], failures[i] = part.measure(ctx, d.Agents) })
 		}
 		running.Wait()
 		for i, publish := range publishers {
-			if failures[i] == nil && publish != nil {
-				failures[i] = publish(l)
+			if failures[i] != nil {
+				l = &lab.Lab{Out: l.Out}
 			}
+			failures[i] = errors.Join(failures[i], publish(l))
 		}
 		return errors.Join(failures...)
 	})

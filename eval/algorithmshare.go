@@ -100,18 +100,8 @@ func idealAdmissions(trace fleet.Trace, b fleet.Budget, work time.Duration) (adm
 	return admitted
 }
 
-type shareRows [][]string
-
-func shareTable(rows ...shareRows) lab.Table {
-	table := lab.Table{Header: []string{"Admitted, as a share of the ideal"}, Rows: slices.Concat(rows...)}
-	for _, s := range shapes {
-		table.Header = append(table.Header, s.name)
-	}
-	return table
-}
-
-// sharePart fills rows, with every policy under every shape at once.
-func sharePart(perSecond int64, rows *shareRows, publish func(*lab.Lab) error) algorithmPart {
+// sharePart offers every policy every shape at once.
+func sharePart(perSecond int64) algorithmPart {
 	budgets := []labelledBudget{
 		bucketOf(perSecond, time.Second, perSecond), bucketOf(perSecond, time.Second, perSecond/10),
 		slidingOf(perSecond, time.Second), slidingOf(5*perSecond, 5*time.Second),
@@ -127,6 +117,10 @@ func sharePart(perSecond int64, rows *shareRows, publish func(*lab.Lab) error) a
 			// The policies' bursts would otherwise coincide, and measure the machine.
 			err = errors.Join(err, fleet.Sleep(ctx, 3*burstLength))
 		}
+		table := lab.Table{Header: []string{"Admitted, as a share of the ideal"}}
+		for _, s := range shapes {
+			table.Header = append(table.Header, s.name)
+		}
 		for i, b := range budgets {
 			row := []string{b.label}
 			for _, t := range traffic[i] {
@@ -134,8 +128,8 @@ func sharePart(perSecond int64, rows *shareRows, publish func(*lab.Lab) error) a
 				row = append(row, fmt.Sprintf("%.1f%%", 100*float64(trace.Count(fleet.OK))/float64(len(idealAdmissions(trace, b.Budget, 0)))))
 				err = errors.Join(err, sound(trace, b))
 			}
-			*rows = append(*rows, row)
+			table.Add(row...)
 		}
-		return publish, err
+		return func(l *lab.Lab) error { return l.Table(fmt.Sprint("algorithm-share-", perSecond), table) }, err
 	}}
 }
