@@ -38,17 +38,16 @@ func warmChecks(ctx context.Context, l *lab.Lab) error {
 			return err
 		}
 		f.OnClose(limiter.Close)
-		// The same figures as timeRateAllows gives its limiter.
-		bucket, err := federate.New(memcoord.New(), federate.Config{Algorithm: federate.Bucket, Limit: 1e12, Window: time.Second, Burst: 1e9, Timeout: 10 * time.Second})
-		if err != nil {
+		bucket, bucketErr := roomyBucket(f, time.Second)
+		shallow, shallowErr := roomyBucket(f, time.Millisecond)
+		if err := errors.Join(bucketErr, shallowErr); err != nil {
 			return err
 		}
-		f.OnClose(bucket.Close)
 
 		one := shuffledKeys(1)
 		rates, err := lab.Race(ctx, warmTurn,
 			checksOn(limiter, one, 1), floorOn(one), timeRateAllows(1), checksOn(limiter, one, 2), timeRateAllows(2), redisRateAllows(client),
-			checksOn(bucket, one, 1), checksOn(bucket, one, 2))
+			checksOn(bucket, one, 1), checksOn(bucket, one, 2), checksOn(shallow, one, 1))
 		if err != nil {
 			return err
 		}
@@ -71,6 +70,7 @@ func warmChecks(ctx context.Context, l *lab.Lab) error {
 		row("1 key, 2 goroutines", rates[3], "`x/time/rate`", rates[4])
 		row("a bucket, 1 key", rates[6], "`x/time/rate`", rates[2])
 		row("a bucket, 1 key, 2 goroutines", rates[7], "`x/time/rate`", rates[4])
+		row("a bucket that fills in 1 ms, 1 key", rates[8], "`x/time/rate`", rates[2])
 		table.Add("1 key", nanoseconds(rates[0]), "`redis_rate`, 64 callers", nanoseconds(rates[5]), fmt.Sprintf("1/%.0f", rates[0]/rates[5]))
 		return l.Table("warm", table)
 	})
@@ -81,6 +81,18 @@ func nanoseconds(perSecond float64) string { return fmt.Sprintf("%.0f", 1e9/perS
 // roomyLimiter returns a limiter that never runs out, on a coordinator in memory.
 func roomyLimiter() (*federate.Limiter, error) {
 	return federate.New(memcoord.New(), federate.Config{Limit: coordinator.MaxLimit, Window: 24 * time.Hour, Timeout: 10 * time.Second})
+}
+
+// roomyBucket returns a bucket that never runs out, and whose burst is the given time's worth of its rate.
+func roomyBucket(f *fleet.Fleet, refill time.Duration) (*federate.Limiter, error) {
+	const perSecond = 1e12
+	limiter, err := federate.New(memcoord.New(), federate.Config{
+		Algorithm: federate.Bucket, Limit: perSecond, Window: time.Second, Burst: int64(perSecond * refill.Seconds()), Timeout: 10 * time.Second,
+	})
+	if err == nil {
+		f.OnClose(limiter.Close)
+	}
+	return limiter, err
 }
 
 // shuffledKeys returns 16-byte keys, laid out in the order in which they are used
