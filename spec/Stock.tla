@@ -12,6 +12,8 @@
 (*   "slow"     one reply to holder 1 is held up                              *)
 (*   "refund"   holder 1 refunds one call                                     *)
 (*   "closes"   seats are given up                                            *)
+(*   "overdue"  a bucket's pool owes nothing one refill after its last debt,  *)
+(*              even if it was too small to pay                               *)
 (*   "loss"     the ledger forgets everything                                 *)
 (*                                                                            *)
 (* Every Fault but "none" must break Bound.                                   *)
@@ -34,7 +36,7 @@ NewHolder == [part |-> 0, debt |-> Zero, lease |-> 0, pause |-> 0, read |-> FALS
 
 VARIABLE world
 
-Init == world = [owed |-> Zero, fence |-> 0, recall |-> 0,
+Init == world = [owed |-> Zero, paidIn |-> 0, fence |-> 0, recall |-> 0,
                  accounts |-> [h \in Holders |-> NoAccount], seats |-> [h \in Holders |-> NoSeat],
                  holders |-> [h \in Holders |-> NewHolder], late |-> NoStep, slow |-> NoReply,
                  ideal |-> Zero, refund |-> "none"]
@@ -48,7 +50,8 @@ Seated(w) == {h \in Sitters : w.seats[h].left > 0}
 Withheld(w) == IF w.recall = 0 THEN SetAside ELSE Share * Cardinality({h \in Seated(w) : ~w.seats[h].settled})
 Pool(w) == Max(0, Size - Leased(w) - Withheld(w))
 Free(w) == Max(0, Pool(w) - Used(w.owed))
-Owe(w, debt) == [w EXCEPT !.owed = IF Algorithm = "bucket" THEN Within(Plus(@, debt), Size) ELSE Plus(@, debt)]
+Owe(w, debt) == [w EXCEPT !.owed = IF Algorithm = "bucket" THEN Within(Plus(@, debt), Size) ELSE Plus(@, debt),
+                          !.paidIn = IF "overdue" \in Troubles /\ debt # Zero THEN Refill ELSE @]
 
 RecallTicks == IF Fault = "recall-ends-early" THEN Lease ELSE Refill + 2 * Lease
 
@@ -97,8 +100,8 @@ Reopen(w) == [w EXCEPT !.owed = IF Algorithm = "concurrency" \/ Fault = "restart
 LedgerTick(w) ==
     LET expired == Sum([h \in Holders |-> IF w.accounts[h].left = 1 THEN w.accounts[h].part ELSE 0], Cardinality(Holders))
         Older(entry, none) == IF entry.left > 1 THEN [entry EXCEPT !.left = @ - 1] ELSE none
-        aged    == [w EXCEPT !.owed = Aged(@, IF Fault = "pool-at-whole-rate" THEN Size ELSE Pool(w)),
-                             !.fence = Less(@), !.recall = Less(@),
+        aged    == [w EXCEPT !.owed = IF w.paidIn = 1 THEN Zero ELSE Aged(@, IF Fault = "pool-at-whole-rate" THEN Size ELSE Pool(w)),
+                             !.paidIn = Less(@), !.fence = Less(@), !.recall = Less(@),
                              !.accounts = [h \in Holders |-> Older(@[h], NoAccount)],
                              !.seats = [h \in Holders |-> Older(@[h], NoSeat)]]
         after   == IF Algorithm = "bucket" /\ Fault # "expired-unspent" THEN Owe(aged, Spent(expired)) ELSE aged
@@ -106,7 +109,8 @@ LedgerTick(w) ==
 
 Lose ==
     /\ "loss" \in Troubles
-    /\ LET empty == [Unsettled(world) EXCEPT !.owed = Zero, !.recall = 0, !.accounts = [h \in Holders |-> NoAccount],
+    /\ LET empty == [Unsettled(world) EXCEPT !.owed = Zero, !.paidIn = 0, !.recall = 0,
+                                             !.accounts = [h \in Holders |-> NoAccount],
                                              !.seats = [h \in Holders |-> NoSeat]]
        IN world' = IF Fault = "fence-ends-early" THEN Reopen(empty) ELSE [empty EXCEPT !.fence = Lease]
 
@@ -234,11 +238,17 @@ ReplyLate == world.slow.sent /\ world' = Accept(world, 1, world.slow)
 
 (* A debt in transit is in no part, so a bucket regains none of it. *)
 StepTick(r) == [r EXCEPT !.debts = Aged(@, 0), !.refund = Aged(@, 0), !.refundBy = Less(@)]
-HolderTick(me) == [me EXCEPT !.debt = Aged(@, IF Fault = "part-at-whole-rate" THEN Size ELSE me.part),
-                             !.lease = Less(@), !.pause = Less(@), !.step = StepTick(@)]
+
+(* Credit under an unanswered report does not refill, and nor does a recalled *)
+(* seat: the pool may be counting on that rate to pay what was reported.      *)
+HolderTick(h, me) ==
+    LET rate == IF Fault = "part-at-whole-rate" THEN Size
+                ELSE IF me.pause > 0 THEN 0
+                ELSE IF h \in Sitters /\ Fault # "reported-refills" THEN Max(0, me.part - Used(me.step.debts)) ELSE me.part
+    IN [me EXCEPT !.debt = Aged(@, rate), !.lease = Less(@), !.pause = Less(@), !.step = StepTick(@)]
 
 Tick == world' = [LedgerTick(world) EXCEPT
-                    !.ideal = Aged(@, Size), !.holders = [h \in Holders |-> HolderTick(@[h])], !.late = StepTick(@),
+                    !.ideal = Aged(@, Size), !.holders = [h \in Holders |-> HolderTick(h, @[h])], !.late = StepTick(@),
                     !.slow.lease = IF Fault = "lease-from-reply" THEN @ ELSE Less(@), !.slow.pause = Less(@)]
 
 Next == \/ Tick \/ Call \/ Refund \/ HoldUp \/ ArriveLate \/ ReplyLate \/ Lose

@@ -9,10 +9,10 @@ const newestStep = 3
 type modelledLedger struct{ *stocking }
 
 type modelledRecords struct {
-	owed          debt
-	fence, recall int8
-	accounts      [maxStockHolders]modelledAccount
-	seats         [maxStockHolders]modelledSeat
+	owed                  debt
+	paidIn, fence, recall int8
+	accounts              [maxStockHolders]modelledAccount
+	seats                 [maxStockHolders]modelledSeat
 }
 
 type modelledAccount struct{ left, number, part, granted, charged int8 }
@@ -50,6 +50,9 @@ func (l modelledLedger) free(k *modelledRecords) int8 { return max(l.pool(k)-l.u
 func (l modelledLedger) owe(k *modelledRecords, d debt) {
 	if k.owed = k.owed.plus(d); l.bucket() {
 		k.owed = l.within(k.owed, l.size)
+	}
+	if l.troubles.overdue && d != (debt{}) {
+		k.paidIn = l.refill
 	}
 }
 
@@ -178,9 +181,12 @@ func (modelledLedger) close(s *stockState, who int) bool {
 
 func (l modelledLedger) tick(s *stockState) {
 	k, before := &s.modelled, s.modelled
-	if l.fault == "pool-at-whole-rate" {
+	switch countDown(&k.paidIn); {
+	case before.paidIn == 1:
+		k.owed = debt{}
+	case l.fault == "pool-at-whole-rate":
 		k.owed = l.aged(k.owed, l.size)
-	} else {
+	default:
 		k.owed = l.aged(k.owed, l.pool(k))
 	}
 	for who := range k.accounts {

@@ -14,7 +14,7 @@ type stocking struct {
 	ledger                       stockLedger
 }
 
-type stockTroubles struct{ callers, calls, late, slow, refund, closes, loss bool }
+type stockTroubles struct{ callers, calls, late, slow, refund, closes, overdue, loss bool }
 
 // A stockLedger keeps its records in the state. A method that returns false refused the request.
 type stockLedger interface {
@@ -309,6 +309,20 @@ func (w *stocking) delay(s stockState, step stockMoves) {
 	}
 }
 
+// rate is the part that refills. Credit under an unanswered report does not, and nor does a
+// recalled seat: the pool may be counting on that rate to pay what was reported.
+func (w *stocking) rate(who int, me *stockHolder) int8 {
+	switch {
+	case w.fault == "part-at-whole-rate":
+		return w.size
+	case me.pause > 0:
+		return 0
+	case slices.Contains(w.sitters, who) && w.fault != "reported-refills":
+		return max(me.part-w.used(me.step.debts), 0)
+	}
+	return me.part
+}
+
 func (w *stocking) tick(s stockState, step stockMoves) {
 	w.ledger.tick(&s)
 	// A debt in transit is in no part, so a bucket regains none of it.
@@ -318,11 +332,7 @@ func (w *stocking) tick(s stockState, step stockMoves) {
 	}
 	for who := range s.holders {
 		me := &s.holders[who]
-		if w.fault == "part-at-whole-rate" {
-			me.debt = w.aged(me.debt, w.size)
-		} else {
-			me.debt = w.aged(me.debt, me.part)
-		}
+		me.debt = w.aged(me.debt, w.rate(who, me))
 		countDown(&me.lease)
 		countDown(&me.pause)
 		age(&me.step)

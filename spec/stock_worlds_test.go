@@ -82,7 +82,7 @@ func (f worldFile) modelled(fault string) *stocking {
 		size: f.constant("Size"), lease: f.constant("Lease"), setAside: f.constant("SetAside"), share: f.constant("Share"),
 		troubles: stockTroubles{
 			callers: has("callers"), calls: has("calls"), late: has("late"), slow: has("slow"),
-			refund: has("refund"), closes: has("closes"), loss: has("loss"),
+			refund: has("refund"), closes: has("closes"), overdue: has("overdue"), loss: has("loss"),
 		},
 		fault: fault,
 	}
