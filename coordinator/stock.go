@@ -54,8 +54,8 @@ type StockID struct {
 //     credit is spent and has not come back.
 //  3. Send a Step again until it is answered, before it sends the next.
 //  4. Use [StockReply.Charged] only for calls that began before the Step first left.
-//  5. Count debts from a seat against that seat until the reply, and use the seat no more
-//     on a key that is recalled.
+//  5. Until the reply, neither spend nor refill the credit of a seat whose debt it hands over.
+//     Use the seat no more on a key that is recalled.
 type StockRequest struct {
 	Stock StockID
 	// Key is empty exactly when the request is for a seat.

@@ -94,7 +94,7 @@ func (e *entry) begin() *part.Env {
 // unlock carries out the holder's plan. A caller that does not kick starts the trip itself.
 func (e *entry) unlock(env *part.Env, kick bool) {
 	t := e.terms.table
-	if t.abandoned.Load() {
+	if t.gaveUp() {
 		e.holder.Abandon(env)
 	}
 	plan := e.holder.Plan(env)
@@ -209,7 +209,7 @@ func (e *entry) Accept(_ []wallet.Request, replies []wallet.Reply) {
 	}
 	t.heed(reply)
 	e.step(func(env *part.Env) {
-		if !t.abandoned.Load() {
+		if !t.gaveUp() {
 			e.holder.Accept(env, reply)
 		}
 	})

@@ -39,8 +39,10 @@ type Table struct {
 	room    Room
 
 	// usual has the settings in force, and the terms of a key with no limit of its own.
-	usual    atomic.Pointer[terms]
-	revising sync.Mutex
+	usual atomic.Pointer[terms]
+	// changing is held to revise the table or to see it out.
+	changing sync.Mutex
+	nextLook *time.Timer
 	desk     desk
 	sweeps   chan struct{}
 	// closed refuses calls. abandoned stops all trips too.
@@ -158,12 +160,15 @@ func (t *Table) Refund(key string, amount int64) (refunded int64) {
 
 // Undo implements [meter.Payer].
 func (t *Table) Undo(key string, receipt check.Receipt, amount int64) int64 {
-	if t.abandoned.Load() || t.uplink.Stopped() {
+	if t.gaveUp() {
 		return 0
 	}
 	e, env := t.lockKey(key, false)
-	defer e.unlock(env, true)
-	return e.holder.Undo(env, receipt, amount)
+	undone := e.holder.Undo(env, receipt, amount)
+	if e.unlock(env, true); t.closed.Load() {
+		t.seeOut()
+	}
+	return undone
 }
 
 // ExpectRefunds implements [meter.Payer]. The ledger takes a refund from any holder.

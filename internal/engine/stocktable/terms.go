@@ -33,8 +33,8 @@ func (t *Table) termsOf(key string) *terms {
 
 // Revise implements [meter.Meter].
 func (t *Table) Revise(s *meter.Settings) bool {
-	t.revising.Lock()
-	defer t.revising.Unlock()
+	t.changing.Lock()
+	defer t.changing.Unlock()
 	if s.Stock == nil || s.Stock.ID(s.Name) != t.usual.Load().settings.Stock.ID(s.Name) {
 		return false
 	}

@@ -9,14 +9,20 @@ import (
 	"github.com/tranche/tranche/internal/protocol/holder"
 )
 
-// A part of fewer calls than this would often stand idle between one call and the next.
-const smallPartCalls = 32
+const (
+	// A part of fewer calls than this would often stand idle between one call and the next.
+	// A bucket's keeps refilling meanwhile, so it can be much smaller.
+	smallSlidingPart, smallBucketPart = 48, 8
+	// At most this many calls wait for such a part.
+	mostAwaitingOwn = 3
+)
 
 // Call is an Ask that waits.
 type Call struct {
 	check.Call
-	// sent says that the step under way asks for it, and heard that a reply has come since it began.
-	sent, heard bool
+	// sent says that the step under way asks for it, asked that a reply has answered such a
+	// step, and heard that any reply has come since it began.
+	sent, asked, heard bool
 	// ownCreditBy is set if it waits for the holder's own credit to come back, and for no trip.
 	ownCreditBy clock.Mono
 }
@@ -79,7 +85,9 @@ func (h *Holder) hopeless(env *Env, call *Call, crowded bool) bool {
 	if l.short && crowded && !env.Link.Down {
 		return true
 	}
-	return l.foresees(env) && !h.worthWaiting(env, call, l.queued)
+	// Others may have taken what was free, and only the ledger can then say when this call fits.
+	sure := crowded || l.forecast.free(env.Now) == 0
+	return sure && l.foresees(env) && !h.worthWaiting(env, call, l.queued)
 }
 
 // worthWaiting reports whether credit may come for a call, after the cost that is ahead of it.
@@ -89,14 +97,20 @@ func (h *Holder) worthWaiting(env *Env, call *Call, ahead int64) bool {
 	if call.Partial {
 		return coming > 0
 	}
+	if !call.asked {
+		coming += f.regains(env.pace())
+	}
 	return coming+max(h.unspent()-h.allowance, 0) >= call.Cost
 }
 
 // soonOwn lets a call wait for credit that a small part gets back within a round trip.
 // Small parts of a contested stock would otherwise admit far less than one whole would.
 func (h *Holder) soonOwn(env *Env, call *Call) bool {
-	l := h.lease
-	if l.forecast.rivals == 0 || call.Partial || h.usable/smallPartCalls >= call.Cost {
+	l, small := h.lease, int64(smallSlidingPart)
+	if env.is(coordinator.TokenBucket) {
+		small = smallBucketPart
+	}
+	if env.is(coordinator.Concurrency) || l.forecast.rivals == 0 || call.Partial || h.usable/small >= call.Cost || l.promised/mostAwaitingOwn >= call.Cost {
 		return false
 	}
 	if h.owed.fallsTo(h.usable-l.promised-call.Cost, h.perNs) > env.Now.Add(env.pace()) {
@@ -136,9 +150,16 @@ func (h *Holder) conclude(env *Env, call *Call, reason check.Reason) {
 			reason = check.Admitted
 		}
 	}
+	if call.Cost > 0 {
+		// A caller who has waited may call again at once, and is then part of a crowd.
+		h.demand.lastCall = env.Now
+	}
 	h.estimate(env)
 	v.Reason, v.Limit, v.Remaining = reason, env.Size, h.elsewhere+max(h.unspent(), 0)
-	wholeAt := max(h.wholeAt, min(h.owed.fallsTo(0, h.perNs), env.Now.Add(stretched(env.refill()))))
+	wholeAt := h.wholeAt
+	if h.owed.Amount > 0 {
+		wholeAt = max(wholeAt, min(h.owed.fallsTo(0, h.perNs), env.Now.Add(stretched(env.refill()))).Add(env.handover()))
+	}
 	switch reason {
 	case check.OverLimit:
 		v.RetryAfter = h.retryAt(env, min(call.unpaid(), env.Size)).Sub(env.Now)
@@ -212,10 +233,9 @@ func (h *Holder) serveCharged(env *Env, charged int64, askedAt clock.Mono) int64
 func (h *Holder) denyHopeless(env *Env) {
 	ahead := int64(0)
 	h.lease.serve(func(call *Call) bool {
-		asked := call.sent
-		call.sent, call.heard = false, true
+		call.sent, call.asked, call.heard = false, call.asked || call.sent, true
 		switch {
-		case call.ownCreditBy != 0, !asked && env.Policy.Mode == holder.Strict:
+		case call.ownCreditBy != 0, !call.asked && env.Policy.Mode == holder.Strict:
 			return false
 		case call.Cost == 0:
 			h.conclude(env, call, check.Admitted)

@@ -66,6 +66,14 @@ func (e *Env) is(algorithm coordinator.Algorithm) bool { return e.Policy.Algorit
 // pace is how soon a trip may follow the last.
 func (e *Env) pace() time.Duration { return max(e.Link.RoundTrip, shortestPace) }
 
+// handover is how much later a debt may be dated by going to the ledger.
+func (e *Env) handover() time.Duration {
+	if e.is(coordinator.SlidingWindow) {
+		return e.pace() + milliseconds(stock.SlotMs(e.Policy.Window.Milliseconds())+2)
+	}
+	return e.pace()
+}
+
 func (e *Env) refill() time.Duration { return microseconds(e.RefillUs) }
 
 // perNs is the rate at which a part of a bucket refills, on this process's clock.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/clock"
-	"github.com/tranche/tranche/internal/protocol/stock"
 )
 
 // A forecast is trusted this long. Others can only give credit back if they hold some, or by a refund.
@@ -19,15 +18,15 @@ type forecast struct {
 	perNs                      float64
 	elsewhere, awaited, rivals int64
 	// lag is how much later than forecast the credit has surely come back.
-	lag     time.Duration
-	staleAt clock.Mono
+	lag              time.Duration
+	heardAt, staleAt clock.Mono
 }
 
 func newForecast(env *Env, reply *coordinator.StockReply, sent clock.Mono) forecast {
 	f := forecast{
 		pool: reply.Pool, elsewhere: reply.Elsewhere, awaited: reply.Awaited, rivals: reply.Rivals,
 		owed: debt{at: sent}, perNs: env.perNs(reply.Pool, reply.RefillUs),
-		lag: env.Now.Sub(sent) + 2*time.Millisecond, staleAt: env.Now.Add(aloneLasts),
+		lag: env.Now.Sub(sent) + 2*time.Millisecond, heardAt: env.Now, staleAt: env.Now.Add(aloneLasts),
 	}
 	if reply.Elsewhere > 0 {
 		f.staleAt = env.Now.Add(contestedLasts)
@@ -45,9 +44,25 @@ func (f *forecast) free(now clock.Mono) int64 {
 	return max(f.pool-f.owed.Amount, 0)
 }
 
+// regains is what comes back to the pool in a time from the last call of free.
+func (f *forecast) regains(within time.Duration) (credits int64) {
+	for _, t := range f.owed.ticks {
+		if t.backAt.Sub(f.owed.at) <= within {
+			credits += t.amount
+		}
+	}
+	return credits + min(int64(f.owed.Progress+f.perNs*float64(within)), f.pool)
+}
+
 // fitsAt returns when the pool will surely have room for a cost, if nobody else calls.
-func (f *forecast) fitsAt(cost int64) clock.Mono {
-	if at := f.owed.fallsTo(f.pool-cost, f.perNs); at != clock.Never {
+func (f *forecast) fitsAt(env *Env, cost int64) clock.Mono {
+	free := f.free(env.Now)
+	owed := f.owed
+	if free > 0 && (f.rivals > 0 || env.Now.Sub(f.heardAt) > env.pace()) {
+		// Others may already have taken what was free.
+		owed.Amount += free
+	}
+	if at := owed.fallsTo(f.pool-cost, f.perNs); at != clock.Never && (owed.Amount == f.owed.Amount || cost < f.pool || f.perNs > 0) {
 		return at.Add(f.lag)
 	}
 	return clock.Never
@@ -61,16 +76,13 @@ func (h *Holder) retryAt(env *Env, cost int64) clock.Mono {
 		return env.Now.Add(min(500*time.Millisecond, env.Policy.TTL/2))
 	}
 	// A part that goes back meanwhile takes its debt along, which is then dated a little later.
-	handover := pace
-	if env.is(coordinator.SlidingWindow) {
-		handover += milliseconds(stock.SlotMs(env.Policy.Window.Milliseconds()) + 2)
-	}
+	handover := env.handover()
 	at := h.owed.fallsTo(h.usable-cost, h.perNs)
 	if at != clock.Never && at.Sub(env.Now) >= pace {
 		at = at.Add(handover)
 	}
 	// The pool serves only a call that is not one of a crowd.
-	at = min(at, max(h.lease.forecast.fitsAt(cost), env.Now.Add(pace)))
+	at = min(at, max(h.lease.forecast.fitsAt(env, cost), env.Now.Add(pace)))
 	// At worst the whole stock is spent, in parts that have yet to go back.
 	worst := stretched(env.refill()) + handover
 	if env.is(coordinator.TokenBucket) {

@@ -61,7 +61,9 @@ func (h *Holder) noteSpent(cost int64, at clock.Mono, memory time.Duration) {
 
 // CatchUp begins a step.
 func (h *Holder) CatchUp(env *Env) {
-	env.Now = max(env.Now, h.owed.at)
+	if env.Now = max(env.Now, h.owed.at); h.steadyAt == 0 {
+		h.steadyAt = env.Now
+	}
 	if l := h.lease; l != nil && l.part > 0 && env.Now >= l.until {
 		// The part has lapsed at some time since the last step, so it is given no refill at all.
 		h.resize(env)
@@ -88,11 +90,13 @@ func (h *Holder) resize(env *Env) {
 	if h.allowance = a.Credits; a.Shared || a.Lapsed && h.lease != nil && h.lease.part > 0 {
 		h.allowance = 0
 	}
+	// The ledger may have no room for an unconfirmed debt, so the credit under it stands still.
+	seated, leased := max(h.allowance-unconfirmed, 0), max(part-max(unconfirmed-h.allowance, 0), 0)
 	if h.usable = h.allowance + part - unconfirmed; a.Lapsed {
 		h.usable -= h.allowance
 	}
-	if perNs := env.perNs(h.allowance, env.RefillUs) + env.perNs(part, refillUs); perNs != h.perNs {
-		h.perNs, h.steadyAt = perNs, env.Now
+	if perNs := env.perNs(seated, env.RefillUs) + env.perNs(leased, refillUs); perNs != h.perNs {
+		h.perNs, h.steadyAt = perNs, max(h.steadyAt, env.Now)
 	}
 }
 

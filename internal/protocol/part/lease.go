@@ -34,6 +34,8 @@ type lease struct {
 	// short says that the holder wants more and has all that it can get, and capped that the ledger
 	// limits it for others' sake.
 	short, capped bool
+	// busySteps counts the last steps in a row that found the key busy.
+	busySteps int
 	// refusal answers calls until refusedUntil. opensAt is when a fence ends.
 	refusal               check.Reason
 	refusedUntil, opensAt clock.Mono

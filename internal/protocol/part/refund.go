@@ -12,8 +12,11 @@ import (
 // Past this many refunds on their way to the ledger, more are dropped.
 const maxRefunds = 4096
 
-// refund is for the ledger. Receipt.Taken is its amount.
-type refund = check.Receipt
+// refund is for the ledger. Its amount is Taken, less the credits that were given back here.
+type refund struct {
+	check.Receipt
+	givenHere float64
+}
 
 // Undo gives back up to amount of a receipt, and says how much.
 func (h *Holder) Undo(env *Env, receipt check.Receipt, amount int64) int64 {
@@ -23,31 +26,50 @@ func (h *Holder) Undo(env *Env, receipt check.Receipt, amount int64) int64 {
 		return 0
 	}
 	h.spent.remove(amount, receipt.At, memory)
-	left := amount
+	rest := refund{Receipt: receipt}
+	if rest.Taken = amount; receipt.From == check.FromEscrow && h.drawn != nil {
+		rest.Taken -= h.drawn.undo(amount, receipt.At, memory)
+	}
 	switch {
 	case env.is(coordinator.Concurrency):
 		h.owed.remove(amount, 0, 0)
-		left = 0
-	case receipt.From == check.FromEscrow && h.drawn != nil:
-		left -= h.drawn.undo(amount, receipt.At, memory)
-	case env.is(coordinator.TokenBucket) && receipt.Unseen:
-		if receipt.From == check.FromHolder && receipt.At >= h.steadyAt {
-			// Later calls may already have been admitted on what the bucket regained of this one.
-			if debt, some := less(amount, float64(h.spent.at-receipt.At)*h.perNs); some {
-				h.owed.Remove(debt)
-			}
-			left = 0
-		}
-	case env.is(coordinator.TokenBucket) || receipt.From == check.FromHolder:
-		left -= h.owed.remove(amount, receipt.At, memory)
+		rest.Taken = 0
+	case env.is(coordinator.TokenBucket):
+		h.undoInBucket(env, &rest)
+	case receipt.From == check.FromHolder:
+		rest.Taken -= h.owed.remove(amount, receipt.At, memory)
 	}
-	if left > 0 && !h.refundToPool(env, receipt, left) {
-		amount -= left
+	if rest.Taken > 0 && !h.refundToPool(env, rest) {
+		amount -= rest.Taken
 	}
 	if h.lease != nil {
 		h.serveWaiting(env)
 	}
 	return amount
+}
+
+// undoInBucket takes what it can of a refund off the holder's own debt. An admission that
+// nobody saw is given back only in so far as the bucket cannot have regained it, since other
+// calls may have been admitted on what it regained.
+func (h *Holder) undoInBucket(env *Env, r *refund) {
+	regained, onlyHere := 0.0, r.Unseen && r.From == check.FromHolder && r.At >= h.steadyAt
+	if onlyHere {
+		regained = float64(h.spent.at-r.At) * h.perNs
+	} else if r.Unseen {
+		regained = regainedBy(env, r.At, env.Now)
+	}
+	r.givenHere = float64(h.owed.Amount) - h.owed.Progress
+	if debt, some := less(r.Taken, regained); some {
+		h.owed.Remove(debt)
+	}
+	if !onlyHere {
+		// It may have taken another call's debt, whose own refund must then go to the pool.
+		h.steadyAt = env.Now + 1
+	}
+	const notWorthATrip = 0.001
+	if onlyHere || float64(r.Taken)-regained-r.givenHere < notWorthATrip {
+		r.Taken = 0
+	}
 }
 
 // Refund gives back up to amount of what this process lately admitted, newest first.
@@ -77,18 +99,12 @@ func less(amount int64, credits float64) (debt coordinator.Debt, left bool) {
 	return coordinator.Debt{Amount: amount - int64(whole), Progress: fraction}, true
 }
 
-func (h *Holder) refundToPool(env *Env, receipt check.Receipt, amount int64) (queued bool) {
-	if env.is(coordinator.TokenBucket) && receipt.Unseen {
-		if _, left := less(amount, regainedBy(env, receipt.At, env.Now)); !left {
-			return true
-		}
-	}
+func (h *Holder) refundToPool(env *Env, r refund) (queued bool) {
 	l := h.open(env)
 	if len(l.refunds) >= maxRefunds {
 		return false
 	}
-	receipt.Taken = amount
-	l.refunds = append(l.refunds, receipt)
+	l.refunds = append(l.refunds, r)
 	return true
 }
 
@@ -97,8 +113,8 @@ func regainedBy(env *Env, from, to clock.Mono) float64 {
 	return stock.Regained(env.Size, stretched(to.Sub(from)).Microseconds()+2000, max(env.RefillUs, 1))
 }
 
-// takeRefunds moves refunds into a request. A bucket cannot be given back an admission that
-// nobody saw, in so far as it may have regained that credit by the time the refund arrives.
+// takeRefunds moves refunds into a request. One for a bucket's unseen admission is cut by all
+// that the bucket can regain before the request's deadline.
 func (l *lease) takeRefunds(env *Env, r *coordinator.StockRequest) {
 	if len(l.refunds) == 0 {
 		return
@@ -114,11 +130,11 @@ func (l *lease) takeRefunds(env *Env, r *coordinator.StockRequest) {
 		}
 	}
 	for _, refund := range l.refunds[:count] {
-		debt, left := coordinator.Debt{Amount: refund.Taken}, true
+		debt, left := less(refund.Taken, refund.givenHere)
 		if env.is(coordinator.SlidingWindow) {
 			debt.BackAtMs = env.Link.Clock.Span(refund.At).EarliestMs + r.Stock.WindowMs
 		} else if refund.Unseen {
-			debt, left = less(refund.Taken, regainedBy(env, refund.At, env.Link.Clock.HasReached(r.RefundByMs)))
+			debt, left = less(refund.Taken, refund.givenHere+regainedBy(env, refund.At, env.Link.Clock.HasReached(r.RefundByMs)))
 		}
 		if left {
 			r.Refunds = append(r.Refunds, debt)

@@ -65,12 +65,16 @@ func (h *Holder) beginStep(env *Env) {
 	if r.Want = min(h.owed.Amount, keep); env.is(coordinator.Concurrency) {
 		r.Want = min(h.owed.Amount+l.queued, env.Size)
 	}
-	if busy {
+	switch {
+	case busy && l.unsent > 0 && l.forecast.rivals == 0:
+		// A caller who waits makes no more calls meanwhile, so demand is higher than it seems.
+		const growth = 4
+		r.Want = min(r.Want+growth*h.headroom(env), env.Size)
+	case busy:
 		r.Want = min(r.Want+h.headroom(env), env.Size)
 	}
-	// In thousandths of the stock a second, which fits any limit.
-	const thousandths = 1000
-	r.Demand = int64(min(h.demand.costPerSecond()*thousandths*thousandths/float64(max(env.Size, 1))+1, coordinator.MaxWeight))
+	// In millionths of the stock a second, which fits any limit.
+	r.Demand = int64(min(h.demand.costPerSecond()*1e6/float64(max(env.Size, 1))+1, coordinator.MaxWeight))
 	l.takeRefunds(env, &r)
 	l.step.request = r
 }
@@ -195,7 +199,7 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 	}
 	l.forecast = newForecast(env, reply, l.sentAt)
 	if unused := h.serveCharged(env, reply.Charged, answered.firstAt); unused > 0 {
-		h.refundToPool(env, check.Receipt{At: answered.firstAt, Unseen: true}, unused)
+		h.refundToPool(env, refund{Receipt: check.Receipt{Taken: unused, At: answered.firstAt, Unseen: true}})
 	}
 
 	// Permits that were granted for the waiting calls go to them, even above the holder's share.
@@ -218,11 +222,27 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 	}
 	h.resize(env)
 
-	f := &l.forecast
-	l.capped = reply.Most < asked.Want && f.rivals > 0 && l.part >= reply.Most
-	drained := f.awaited == 0 && f.free(l.sentAt) == 0
-	l.short = h.busy(env) && l.part < asked.Want && reply.Most > 0 && (drained || f.rivals > 0 && l.part > 0 && l.part >= reply.Most/2)
+	h.weighReply(env, reply, asked.Want)
 	h.denyHopeless(env)
+}
+
+// weighReply decides whether more calls should go on waiting for the pool. That leaves the
+// pool nothing to make parts of, so it ends once the pool is dry or the load has lasted.
+func (h *Holder) weighReply(env *Env, reply *coordinator.StockReply, wanted int64) {
+	const lastingSteps = 4
+	l, free := h.lease, reply.Pool
+	for _, d := range reply.Debts {
+		free -= d.Amount
+	}
+	if l.busySteps++; !h.busy(env) {
+		l.busySteps = 0
+	}
+	evenShare := env.Size / (reply.Rivals + 1)
+	worthHolding := float64(evenShare)*h.demand.callsPerSecond() >= h.demand.costPerSecond()*0.99
+	overloaded := env.is(coordinator.Concurrency) || h.demand.costPerSecond()*env.refill().Seconds() > 1.5*float64(l.part)
+	contested := reply.Rivals > 0 && overloaded && (l.busySteps >= lastingSteps || l.part > evenShare/2)
+	l.short = l.busySteps > 0 && l.part < wanted && worthHolding && (free <= 0 && reply.Awaited == 0 || contested)
+	l.capped = reply.Rivals > 0 && reply.Most < wanted && l.part >= reply.Most
 }
 
 // Abandon forgets all that the ledger has not confirmed, for a process that makes no more trips.

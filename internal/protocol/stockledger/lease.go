@@ -177,7 +177,8 @@ func (s *step) serve(k *key, a *account, seats *roster, reply *coordinator.Stock
 	if k.withheld = withheld; fresh {
 		s.grant(k, a, &rivals, unmet)
 	}
-	a.untilMs, a.region = s.nowMs+s.Terms.HorizonMs, s.region
+	// A holder may go on counting on a longer lease that it was given under earlier terms.
+	a.untilMs, a.region = max(a.untilMs, s.nowMs+s.Terms.HorizonMs), s.region
 
 	reply.LeaseMs, reply.PauseMs = s.Terms.HorizonMs, max(k.recall.untilMs-s.nowMs, 0)
 	reply.Kept, reply.Granted, reply.Most, reply.Charged = a.part-a.granted, a.granted, a.most, a.charged
@@ -191,7 +192,7 @@ func (s *step) takeBack(k *key, a *account) {
 	if kept > a.part {
 		kept = 0
 	}
-	*a = account{holder: s.Holder, step: s.Step, part: kept, spare: min(s.Spare, kept), demand: s.Demand, seenMs: s.nowMs}
+	*a = account{holder: s.Holder, step: s.Step, untilMs: a.untilMs, part: kept, spare: min(s.Spare, kept), demand: s.Demand, seenMs: s.nowMs}
 	if s.is(coordinator.Concurrency) {
 		return
 	}

@@ -56,7 +56,7 @@ local function serveHolder(s, k, a, seats, reply)
   if fresh then
     grantPart(s, k, a, rivals, unmet)
   end
-  a.untilMs, a.region = s.nowMs + s.horizonMs, s.region
+  a.untilMs, a.region = max(a.untilMs, s.nowMs + s.horizonMs), s.region
 
   reply.leaseMs, reply.pauseMs = s.horizonMs, max(k.recallUntilMs - s.nowMs, 0)
   reply.kept, reply.granted, reply.most, reply.charged = a.part - a.granted, a.granted, a.most, a.charged
