@@ -177,14 +177,15 @@ func (h *Holder) busy(env *Env) bool {
 
 // headroom is the unspent credit that a busy key should have after a trip.
 func (h *Holder) headroom(env *Env) int64 {
-	lasts := renewEvery + 2*env.pace() + env.Policy.RideThrough
-	if !env.is(coordinator.Concurrency) {
-		// A part this large refills faster than it is spent.
-		lasts = min(lasts, env.refill()*5/4)
-	}
 	cost, calls := h.demand.costPerSecond(), max(h.demand.callsPerSecond(), 1)
-	credits := max(math.Ceil(cost*lasts.Seconds()+2*cost/calls), float64(env.Allowance.Credits))
-	return int64(min(credits, float64(env.Size)))
+	credits := cost * (renewEvery + 2*env.pace() + env.Policy.RideThrough).Seconds()
+	if !env.is(coordinator.Concurrency) {
+		// The first of these refills faster than it is spent. The second allows for calls that
+		// come in clumps, and is too little for others to miss.
+		const smallShare = 32
+		credits = min(credits, max(cost*env.refill().Seconds()*5/4, float64(env.Size/smallShare)))
+	}
+	return int64(min(max(math.Ceil(credits+2*cost/calls), float64(env.Allowance.Credits)), float64(env.Size)))
 }
 
 // owesLedger reports whether the holder has a debt with no credit under it, or must be rid of all.
