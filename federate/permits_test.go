@@ -183,7 +183,15 @@ func (w world) holdUntilLost(limiter *federate.Limiter, id string) (toldUntil ti
 func TestAPermitEndsBeforeAnotherProcessGetsItsPlace(t *testing.T) {
 	for name, leave := range map[string]func(world, *federate.Limiter){
 		"an outage": func(w world, _ *federate.Limiter) { w.cut.Store(true) },
-		"a close":   func(_ world, l *federate.Limiter) { _ = l.Close() },
+		"a shorter ttl, then an outage": func(w world, l *federate.Limiter) {
+			brief := streams(1)
+			brief.TTL = time.Second
+			w.put(l.Group(), brief)
+			_, _, _ = l.Acquire(w.Context(), "key", 1)
+			time.Sleep(permitTTL * 3 / 4)
+			w.cut.Store(true)
+		},
+		"a close": func(_ world, l *federate.Limiter) { _ = l.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, 100*time.Millisecond, func(w world) {
