@@ -12,6 +12,7 @@ import (
 	"github.com/tranche/tranche/internal/engine/pool"
 	"github.com/tranche/tranche/internal/policy/pattern"
 	"github.com/tranche/tranche/internal/protocol/fair"
+	"github.com/tranche/tranche/internal/protocol/tenantpath"
 	"github.com/tranche/tranche/regionpool"
 )
 
@@ -29,6 +30,12 @@ const (
 // With a coordinator that has none, the policy acts as [ReserveWindow], and a
 // tenant's weight counts once in each process that it calls.
 type Fair struct {
+	// Separator, such as "/", makes tenants paths of up to four nodes. The budget is
+	// divided among the top nodes, and each node's share among its children. Weights
+	// and Weight then apply to each node, such as "acme" and "acme/search", and count
+	// among its siblings. A * matches within one segment. Empty segments, and those
+	// past the fourth, are ignored.
+	Separator string
 	// Weights gives tenants a weight from 1 to 1,000,000. An exact name wins, then
 	// the longest pattern with a *.
 	Weights map[string]int64
@@ -69,7 +76,13 @@ func WeightedFairShare(limit int64, window time.Duration, weight func(tenant str
 }
 
 func (f *Fair) validate(c *Config) error {
+	if err := tenantpath.CheckSeparator(f.Separator); err != nil {
+		return fmt.Errorf("Fair.Separator: %w", err)
+	}
 	for name, weight := range f.Weights {
+		if err := tenantpath.CheckNode(name, f.Separator); err != nil {
+			return fmt.Errorf("Fair.Weights: %w", err)
+		}
 		if weight < 1 || weight > fair.MaxWeight {
 			return fmt.Errorf("Fair.Weights[%q] is %d, outside 1 to %d", name, weight, fair.MaxWeight)
 		}
@@ -101,7 +114,7 @@ func (s *settings) joinPool(store regionpool.Store, region string) error {
 	}
 	weight := s.Fair.Weight
 	if weight == nil {
-		weights := pattern.New(s.Fair.Weights)
+		weights := pattern.NewPaths(s.Fair.Weights, s.Fair.Separator)
 		weight = func(tenant string) int64 {
 			weight, _, _ := weights.Lookup(tenant)
 			return weight
@@ -110,7 +123,7 @@ func (s *settings) joinPool(store regionpool.Store, region string) error {
 	s.engine.Pool = (*pool.Pool)(joined)
 	s.engine.Fair = fair.Policy{
 		Budget: s.engine.Pool.Budget(s.RideThrough), Region: region,
-		Weight: weight, DefaultWeight: cmp.Or(s.Fair.DefaultWeight, 1),
+		Separator: s.Fair.Separator, Weight: weight, DefaultWeight: cmp.Or(s.Fair.DefaultWeight, 1),
 		ReserveWindow: s.Fair.Reserve == ReserveWindow, MaxTenants: cmp.Or(s.Fair.MaxTenants, defaultMaxTenants),
 		RideThrough: s.RideThrough, Batch: s.Batch,
 	}

@@ -44,7 +44,7 @@ type Rule struct {
 func NewRule(p *policy.Policy) *Rule {
 	r := &Rule{policy: p, limits: p.Limits()}
 	if p.Fair != nil {
-		r.weights = pattern.New(p.Fair.Weights)
+		r.weights = pattern.NewPaths(p.Fair.Weights, p.Fair.Separator)
 	}
 	return r
 }

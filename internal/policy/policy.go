@@ -232,6 +232,8 @@ type Reservation struct {
 
 // Fair shares one budget among tenants by weight.
 type Fair struct {
+	// Separator, unless it is empty, makes tenants paths, whose nodes have the weights.
+	Separator string `json:"separator,omitempty"`
 	// Weights maps exact tenants and * patterns to weights, for pattern.New.
 	Weights map[string]int64 `json:"weights,omitempty"`
 	// Plans maps a plan's name to its weight.

@@ -3,13 +3,16 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/policy/rules"
+	"github.com/tranche/tranche/internal/protocol/tenantpath"
 	"github.com/tranche/tranche/internal/safetext"
 )
 
@@ -129,6 +132,18 @@ func (p *Policy) validateFair() error {
 		return conflict("batch", "its batch is auto or a number")
 	case p.MaxKeys != DefaultMaxKeys:
 		return conflict("max_keys", "use fair.max_tenants")
+	}
+	return p.Fair.validatePaths()
+}
+
+func (f *Fair) validatePaths() error {
+	if err := tenantpath.CheckSeparator(f.Separator); err != nil {
+		return invalid("fair", "%v", err)
+	}
+	for _, node := range slices.Sorted(maps.Keys(f.Weights)) {
+		if err := tenantpath.CheckNode(node, f.Separator); err != nil {
+			return invalid("fair", "in weights, %v", err)
+		}
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ const (
 	public = "client/... coordinator/... federate gen/... overload regional/... regionpool/..."
 	// belowDaemons leaves out internal/engine and internal/protocol: programs reach them through public
 	// packages. Only the daemons, which rewrite requests and follow keys' terms, need a few.
-	belowDaemons = public + " internal/account internal/calendar internal/observe/... internal/pause internal/policy/... internal/rpc/... internal/safetext internal/sheet internal/store/... internal/usage"
+	belowDaemons = public + " internal/account internal/calendar internal/observe/... internal/pause internal/policy/... internal/protocol/tenantpath internal/rpc/... internal/safetext internal/sheet internal/store/... internal/usage"
 )
 
 // layers runs from the bottom up. A package belongs to the first layer that matches it.
@@ -44,7 +44,7 @@ var layers = []layer{
 	{"internal/engine/...", "coordinator internal/protocol/... regional"},
 	{"federate", "coordinator coordinator/memcoord internal/engine/... internal/policy/pattern internal/protocol/... regional regionpool"},
 
-	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/pattern internal/protocol/stock internal/safetext"},
+	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/pattern internal/protocol/stock internal/protocol/tenantpath internal/safetext"},
 	{"internal/account", "coordinator gen/... internal/calendar internal/policy internal/policy/pattern internal/protocol/keyterms"},
 	{"internal/usage", "coordinator gen/... internal/pause internal/policy internal/protocol/keyterms"},
 	{"internal/policy/enforce", "coordinator coordinator/remote federate gen/... internal/account internal/policy internal/protocol/keyterms"},

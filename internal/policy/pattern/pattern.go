@@ -16,6 +16,9 @@ type Table[V any] struct {
 	// ranked holds the patterns, the one that wins first.
 	ranked []entry[V]
 	index  index
+	// A table of paths is only a separator, and a table for each count of it.
+	separator string
+	byDepth   map[int]*Table[V]
 }
 
 type entry[V any] struct {
@@ -43,6 +46,27 @@ func New[V any](entries map[string]V) *Table[V] {
 	return t
 }
 
+// NewPaths is [New] for keys that are paths: a star stays inside one segment, so "a*"
+// matches "ab" and not "ab/c". With an empty separator it is New.
+func NewPaths[V any](entries map[string]V, separator string) *Table[V] {
+	if separator == "" {
+		return New(entries)
+	}
+	groups := map[int]map[string]V{}
+	for key, value := range entries {
+		depth := strings.Count(key, separator)
+		if groups[depth] == nil {
+			groups[depth] = map[string]V{}
+		}
+		groups[depth][key] = value
+	}
+	t := &Table[V]{separator: separator, byDepth: map[int]*Table[V]{}}
+	for depth, group := range groups {
+		t.byDepth[depth] = New(group)
+	}
+	return t
+}
+
 func comparePrecedence(a, b string) int {
 	return cmp.Or(
 		cmp.Compare(len(b), len(a)),
@@ -55,6 +79,9 @@ func comparePrecedence(a, b string) int {
 // or else the longest pattern that matches. Among patterns of one length, the
 // one with fewer stars wins, then the first in byte order. It does not allocate.
 func (t *Table[V]) Lookup(key string) (value V, matched string, ok bool) {
+	if t != nil && t.separator != "" {
+		t = t.byDepth[strings.Count(key, t.separator)]
+	}
 	if t == nil {
 		return value, "", false
 	}

@@ -167,10 +167,18 @@ func settingsOf(p *policy.Policy) []setting {
 		{"max_keys", number(p.MaxKeys)},
 		{"reservation", asJSON(p.Reservation)},
 		{"fair", strconv.FormatBool(p.Fair != nil)},
+		{"fair.separator", separatorOf(fair)},
 		{"fair.default_weight", number(fair.DefaultWeight)},
 		{"fair.reserve", string(fair.Reserve)},
 		{"fair.max_tenants", number(fair.MaxTenants)},
 	}
+}
+
+func separatorOf(f *policy.Fair) string {
+	if f.Separator == "" {
+		return absent
+	}
+	return strconv.Quote(f.Separator)
 }
 
 func fairOf(p *policy.Policy) *policy.Fair {

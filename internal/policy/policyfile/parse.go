@@ -172,8 +172,13 @@ func parseFair(v yamlfile.Value) *policy.Fair {
 		v.Failf("fair has no value: for equal weights, write `fair: {}`")
 	}
 	const mostTenants = 1_000_000
-	fields := v.Fields("weights", "plans", "default_weight", "reserve", "max_tenants")
+	fields := v.Fields("separator", "weights", "plans", "default_weight", "reserve", "max_tenants")
+	separator := fields.Get("separator")
+	if separator.Present() && (separator.Empty() || separator.Text() == "") {
+		separator.Failf(`separator has no value: write separator: "/", or leave it out`)
+	}
 	return &policy.Fair{
+		Separator:     separator.Text(),
 		Weights:       parseTable(fields.Get("weights"), "the weight", 1, policy.MaxWeight),
 		Plans:         parsePlans(fields.Get("plans"), "the weight", 1, policy.MaxWeight),
 		DefaultWeight: positiveOr(fields.Get("default_weight"), policy.MaxWeight, 1),

@@ -24,7 +24,12 @@ const (
 type Policy struct {
 	wallet.Budget
 	Region string
-	// Weight gives a tenant's weight. DefaultWeight stands in for a result below
+	// Separator, unless it is empty, makes tenants paths, as package tenantpath reads them.
+	Separator string
+	// Cap, which may be nil, gives a node's hard cap for one window. The member only plans
+	// with it, as a ceiling on the node's demand: another ledger must enforce it.
+	Cap func(node string) (limit int64, capped bool)
+	// Weight gives a node's weight among its siblings. DefaultWeight stands in for a result below
 	// 1, and is the weight of the overflow entry.
 	Weight        func(tenant string) int64
 	DefaultWeight int64
