@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -35,15 +36,26 @@ func (a *agent) checkBatch(ctx context.Context, checks []Check) ([]federate.Deci
 }
 
 func (a *agent) reserve(ctx context.Context, policy string, estimate Estimate) (federate.Reservation, error) {
+	also := make([]*tranchev1.Budget, len(estimate.Also))
+	for i, budget := range estimate.Also {
+		also[i] = &tranchev1.Budget{Policy: budget.Policy, Key: budget.Key}
+	}
 	response, err := call(ctx, a, a.rpc.Reserve, &tranchev1.ReserveRequest{
 		Policy:        policy,
 		Key:           estimate.Key,
 		Cost:          estimate.Cost,
 		PredictedCost: estimate.PredictedCost,
 		Checks:        encodeChecks(estimate.With),
+		Also:          also,
 	}, ErrUnknownPolicy)
 	if err != nil {
 		return federate.Reservation{}, err
+	}
+	if len(also) > 0 && !response.AlsoApplied {
+		if response.Reservation != "" {
+			_, _ = a.settle(context.WithoutCancel(ctx), response.Reservation, 0) // If this fails it stays spent, which is safe.
+		}
+		return federate.Reservation{}, fmt.Errorf("%w: agent %s ignores Estimate.Also; upgrade it", errors.ErrUnsupported, a.url)
 	}
 	return federate.Reservation{
 		ID: response.Reservation, Cost: response.Cost, Decision: decodeDecision(response.Decision), Permit: decodePermit(response.Permit, response),

@@ -178,7 +178,14 @@ func (l *leaser) reserve(ctx context.Context, policy string, estimate Estimate) 
 	if err != nil {
 		return federate.Reservation{}, err
 	}
-	return limiter.Reserve(ctx, federate.Estimate{Key: estimate.Key, Cost: estimate.Cost, PredictedCost: estimate.PredictedCost, With: with})
+	also := make([]federate.Budget, len(estimate.Also))
+	for i, budget := range estimate.Also {
+		if also[i].Limiter, err = l.limiter(ctx, budget.Policy); err != nil {
+			return federate.Reservation{}, err
+		}
+		also[i].Key = budget.Key
+	}
+	return limiter.Reserve(ctx, federate.Estimate{Key: estimate.Key, Cost: estimate.Cost, PredictedCost: estimate.PredictedCost, Also: also, With: with})
 }
 
 func (l *leaser) settle(ctx context.Context, reservation string, cost int64) (federate.Settlement, error) {

@@ -67,16 +67,24 @@ type Estimate struct {
 	// PredictedCost is the caller's own guess, or 0. The learned estimate follows
 	// such guesses as far as they have proved right.
 	PredictedCost int64
+	// Also lists up to 32 more budgets that hold the same cost, all or nothing. A debit grants what
+	// the tightest can pay, and Settle adjusts them all. With an agent of release 1, Reserve
+	// fails with [errors.ErrUnsupported].
+	Also []Budget
 	// With is charged along with the reservation, all or nothing. A concurrency
 	// policy holds a permit until Settle; see [Limiter.ReservationPermit].
 	With []Check
 }
+
+// Budget is one key of one policy, which is not a concurrency limit.
+type Budget struct{ Policy, Key string }
 
 // Reserve holds credit until [Limiter.Settle]. One that is never settled stays spent.
 func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (federate.Reservation, error) {
 	err := cmp.Or(
 		l.client.validate(Check{l.policy, estimate.Key, estimate.Cost}),
 		l.client.validate(estimate.With...),
+		l.client.validate(checksOf(estimate.Also)...),
 		validCost(estimate.PredictedCost),
 	)
 	if err != nil {
@@ -91,8 +99,16 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (federate.Rese
 	return reservation, err
 }
 
+func checksOf(budgets []Budget) []Check {
+	checks := make([]Check, len(budgets))
+	for i, budget := range budgets {
+		checks[i] = Check{Policy: budget.Policy, Key: budget.Key}
+	}
+	return checks
+}
+
 // DebitReservation is [Limiter.Debit] that draws on a reservation first, and then
-// on its key's budget.
+// on its budgets.
 func (l *Limiter) DebitReservation(ctx context.Context, id string, cost int64) (granted int64, decision federate.Decision, err error) {
 	if err := l.validateReservation(id, cost); err != nil {
 		return 0, federate.Decision{}, err

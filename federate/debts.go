@@ -13,29 +13,35 @@ import (
 // Past this many debts, a settlement in an outage is a shortfall.
 const maxDebts = 100_000
 
-// debts are the settled reservations whose cost could not all be charged, because
-// the coordinator was out of reach. The zero value is empty.
+// debt is a budget of a settled reservation that could not be charged all of the cost,
+// because the coordinator was out of reach.
+type debt struct {
+	*budget
+	of *reservation
+}
+
+// debts wait for the coordinator. The zero value is empty.
 type debts struct {
 	// open includes those that are being charged just now.
 	open atomic.Int64
 
 	mu     sync.Mutex
-	queued []*reservation
+	queued []debt
 }
 
-// add queues a reservation that is locked.
-func (d *debts) add(r *reservation) {
+// add queues a debt whose reservation is locked.
+func (d *debts) add(owing debt) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.queued) >= maxDebts {
-		r.forgive()
+		owing.forgive()
 		return
 	}
 	d.open.Add(1)
-	d.queued = append(d.queued, r)
+	d.queued = append(d.queued, owing)
 }
 
-func (d *debts) takeAll() (all []*reservation) {
+func (d *debts) takeAll() (all []debt) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	all, d.queued = d.queued, nil
@@ -44,17 +50,17 @@ func (d *debts) takeAll() (all []*reservation) {
 
 // pay records an attempt to charge cost above the reservation, which is locked. It
 // reports whether some is still owed.
-func (r *reservation) pay(c *charge) (stillOwed bool) {
+func (b *budget) pay(c *charge) (stillOwed bool) {
 	paid := c.taken.Receipt.Taken
 	c.Limiter.counts.admitted.Add(paid)
-	r.settlement.Charged, r.owed = r.settlement.Charged+paid, c.Cost-paid
+	b.settlement.Charged, b.owed = b.settlement.Charged+paid, c.Cost-paid
 	if c.taken.Reason != check.Unavailable {
-		r.forgive()
+		b.forgive()
 	}
-	return r.owed > 0
+	return b.owed > 0
 }
 
-func (r *reservation) forgive() { r.settlement.Shortfall, r.owed = r.settlement.Shortfall+r.owed, 0 }
+func (b *budget) forgive() { b.settlement.Shortfall, b.owed = b.settlement.Shortfall+b.owed, 0 }
 
 // chargeDebts tries each debt once, on the policy that now has its name.
 func (g *Group) chargeDebts(ctx context.Context) {
@@ -63,24 +69,24 @@ func (g *Group) chargeDebts(ctx context.Context) {
 	}
 	for batch := range slices.Chunk(g.debts.takeAll(), MaxChecks) {
 		var checks []Check
-		var debtors []*reservation
-		for _, r := range batch {
+		var debtors []debt
+		for _, owing := range batch {
 			// Only this goroutine changes a queued debt, so it may read one unlocked.
-			if l := g.Limiter(r.Limiter.name); l != nil && l.state.Load().Algorithm != Concurrency {
-				checks, debtors = append(checks, Check{l, r.Key, r.owed}), append(debtors, r)
+			if l := owing.limiterNow(); l.chargeable() {
+				checks, debtors = append(checks, Check{l, owing.Key, owing.owed}), append(debtors, owing)
 				continue
 			}
-			r.mu.Lock()
-			r.forgive()
-			r.mu.Unlock()
+			owing.of.mu.Lock()
+			owing.forgive()
+			owing.of.mu.Unlock()
 		}
 		charges, err := takeAll(ctx, checks, true)
-		for i, r := range debtors {
-			r.mu.Lock()
-			if err != nil || r.pay(&charges[i]) {
-				g.debts.add(r)
+		for i, owing := range debtors {
+			owing.of.mu.Lock()
+			if err != nil || owing.pay(&charges[i]) {
+				g.debts.add(owing)
 			}
-			r.mu.Unlock()
+			owing.of.mu.Unlock()
 		}
 		g.debts.open.Add(-int64(len(batch)))
 	}
@@ -89,11 +95,11 @@ func (g *Group) chargeDebts(ctx context.Context) {
 // abandonDebts logs what a group that has stopped could not charge.
 func (g *Group) abandonDebts() {
 	byPolicy := map[string]int64{}
-	for _, r := range g.debts.takeAll() {
-		r.mu.Lock()
-		byPolicy[r.Limiter.name] = min(byPolicy[r.Limiter.name]+r.owed, maxDebited)
-		r.forgive()
-		r.mu.Unlock()
+	for _, owing := range g.debts.takeAll() {
+		owing.of.mu.Lock()
+		byPolicy[owing.Limiter.name] = min(byPolicy[owing.Limiter.name]+owing.owed, maxDebited)
+		owing.forgive()
+		owing.of.mu.Unlock()
 	}
 	for _, policy := range slices.Sorted(maps.Keys(byPolicy)) {
 		g.log.Warn("cost above reservations was never charged, as the coordinator was out of reach", "policy", policy, "cost", byPolicy[policy])

@@ -91,15 +91,27 @@ func (c *charge) undo(ctx context.Context, amount int64) int64 {
 
 // withdraw undoes all of a check whose call was not admitted after all, and says how much
 // credit went back. A window that has ended meanwhile takes none, but must not count it as usage.
-func (c *charge) withdraw(ctx context.Context) (back int64) {
-	c.taken.Receipt.Unseen = true
-	back = c.undo(ctx, c.Cost)
-	if receipt, recorder := c.taken.Receipt, c.state.engine.Recorder; back < receipt.Taken && recorder != nil {
-		if window := c.period().At(receipt.Paid.MiddleMs()); window.EndMs <= c.Limiter.group.uplink.LatestMs() {
-			recorder.Record(c.Key, window, back-receipt.Taken)
+func (c *charge) withdraw(ctx context.Context) (back int64) { return c.cutTo(ctx, 0) }
+
+// cutTo is withdraw for all but keep.
+func (c *charge) cutTo(ctx context.Context, keep int64) (back int64) {
+	if extra := min(c.overdrawn, c.overdrawn+c.taken.Receipt.Taken-keep); extra > 0 {
+		c.overdrawn -= extra
+		c.Limiter.group.uplink.RefundOverdraft(ctx, c.overdraft(extra))
+	}
+	extra := c.taken.Receipt.Taken - keep
+	if extra <= 0 {
+		return 0
+	}
+	unseen := c.taken
+	unseen.Receipt.Unseen = true
+	back = unseen.Undo(extra)
+	if recorder := c.state.engine.Recorder; back < extra && recorder != nil {
+		if window := c.period().At(unseen.Receipt.Paid.MiddleMs()); window.EndMs <= c.Limiter.group.uplink.LatestMs() {
+			recorder.Record(c.Key, window, back-extra)
 		}
 	}
-	c.taken.Receipt.Taken = 0
+	c.taken.Receipt.Taken = keep
 	return back
 }
 

@@ -1,7 +1,6 @@
 package federate
 
 import (
-	"cmp"
 	"container/list"
 	"context"
 	"crypto/rand"
@@ -24,28 +23,42 @@ const (
 var errSettled = fmt.Errorf("%w: it is already settled", ErrUnknownReservation)
 
 type reservation struct {
-	id        string
-	predicted int64
-	openedAt  clock.Mono
+	id string
+	// limiter is the one that Reserve was called on. It learns from the settlement.
+	limiter         *Limiter
+	cost, predicted int64
+	decision        Decision
+	openedAt        clock.Mono
 	// permit is the id of the one that came with it, if any.
 	permit string
 	// place is in the open list until it is settled or expires; the book guards it.
 	place *list.Element
 
 	mu sync.Mutex
-	// charge is what was reserved. It has no receipt if it was shadow or degraded.
-	charge
-	debited int64
-	// owed is cost above the reservation that waits for the coordinator.
-	owed       int64
-	settled    bool
-	settlement Settlement
+	// budgets begins with the limiter's.
+	budgets []budget
+	record  record
 }
 
-// limiterNow is the policy that has the reservation's name now, which after a
-// removal may be a new one. If there is none it is the closed one.
-func (r *reservation) limiterNow() *Limiter {
-	return cmp.Or(r.Limiter.group.Limiter(r.Limiter.name), r.Limiter)
+func newReservation(charges []charge, predicted int64, permit string) *reservation {
+	own := &charges[0]
+	r := &reservation{
+		limiter: own.Limiter, cost: own.Cost, predicted: predicted, decision: own.decision,
+		openedAt: own.Limiter.group.uplink.Now(), permit: permit, budgets: make([]budget, len(charges)),
+	}
+	for i := range charges {
+		b := &r.budgets[i]
+		b.charge, b.Key = charges[i], strings.Clone(charges[i].Key)
+		b.taken.Key = b.Key
+	}
+	r.record = &localRecord{of: r}
+	return r
+}
+
+func (r *reservation) expectRefunds(change int32) {
+	for i := range r.budgets {
+		r.budgets[i].taken.ExpectRefunds(change)
+	}
 }
 
 // reservations is a group's book of them. The zero value is empty.
@@ -85,16 +98,14 @@ func (b *reservations) count(policy string) int64 {
 func (b *reservations) end(r *reservation) {
 	b.open.Remove(r.place)
 	r.place = nil
-	r.taken.ExpectRefunds(-1)
-	b.room.free(r.Limiter.name, 1)
+	r.expectRefunds(-1)
+	b.room.free(r.limiter.name, 1)
 }
 
 // add files a reservation in the room that was claimed for it, and returns its id.
 func (b *reservations) add(r *reservation) string {
 	secret := rand.Text()
-	r.Key = strings.Clone(r.Key)
-	r.taken.Key = r.Key
-	r.taken.ExpectRefunds(1)
+	r.expectRefunds(1)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.byID == nil {
@@ -130,7 +141,9 @@ func (b *reservations) settle(r *reservation) {
 		b.settled = append(b.settled, r)
 	}
 	// A settled reservation is kept for a while, and must not keep an evicted key with it.
-	r.taken = meter.Taken{}
+	for i := range r.budgets {
+		r.budgets[i].taken = meter.Taken{}
+	}
 }
 
 func (b *reservations) expire(now clock.Mono) {

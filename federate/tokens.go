@@ -2,7 +2,6 @@ package federate
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/tranche/tranche/internal/protocol/check"
@@ -50,6 +49,9 @@ type Estimate struct {
 	// PredictedCost is the caller's own guess, which a learned reservation follows
 	// as far as such guesses have been good. Zero is no guess.
 	PredictedCost int64
+	// Also lists up to 32 more budgets that hold the same cost, all or nothing. Debits and the
+	// settlement apply to each. One that is named twice pays once.
+	Also []Budget
 	// With is charged together with the reservation, all or nothing. A [Concurrency]
 	// policy holds a permit, which each debit renews and Settle releases.
 	With []Check
@@ -60,7 +62,7 @@ type Reservation struct {
 	// ID is empty if the call was denied. Only the issuing process knows it.
 	ID   string
 	Cost int64
-	// Decision is the reservation's own, or that of the first check that denied it.
+	// Decision is the reservation's own, or that of the first budget or check that denied it.
 	Decision Decision
 	// Permit has an ID if Estimate.With needed one.
 	Permit Permit
@@ -72,18 +74,21 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 	if err := validateCost(estimate.PredictedCost); err != nil {
 		return Reservation{}, err
 	}
-	cost := estimate.Cost
-	if cost == 0 {
-		cost = max(min(l.estimator.estimate(estimate.PredictedCost), l.state.Load().largestCost(estimate.Key)), 1)
+	checks, err := l.budgetsOf(&estimate)
+	if err != nil {
+		return Reservation{}, err
 	}
-	checks := append([]Check{{l, estimate.Key, cost}}, estimate.With...)
+	budgets, cost := len(checks), checks[0].Cost
+	checks = append(checks, estimate.With...)
 	if err := validateChecks(checks); err != nil {
 		return Reservation{}, err
 	}
 	defer beginTransaction(checks).end()
 	charges := newCharges(checks)
-	if err := charges[0].state.refusePermit(cost); err != nil {
-		return Reservation{}, err
+	for i := range budgets {
+		if err := charges[i].state.refusePermit(cost); err != nil {
+			return Reservation{}, err
+		}
 	}
 	book := &l.group.reservations
 	if err := book.claimRoom(l.name, l.group.uplink.Now()); err != nil {
@@ -99,8 +104,8 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 		denied := max(slices.IndexFunc(charges, func(c charge) bool { return !c.decision.Allowed }), 0)
 		return Reservation{Cost: cost, Decision: charges[denied].decision}, nil
 	}
-	r := &reservation{charge: charges[0], predicted: estimate.PredictedCost, openedAt: l.group.uplink.Now(), permit: permit.ID}
-	return Reservation{ID: book.add(r), Cost: cost, Decision: charges[0].decision, Permit: permit}, nil
+	r := newReservation(charges[:budgets], estimate.PredictedCost, permit.ID)
+	return Reservation{ID: book.add(r), Cost: cost, Decision: r.decision, Permit: permit}, nil
 }
 
 // largestCost is the most that could be admitted for a key at once.
@@ -112,7 +117,8 @@ func (s *settings) largestCost(key string) int64 {
 	return s.engine.Stock.Size(limit)
 }
 
-// Settlement answers [Group.Settle].
+// Settlement answers [Group.Settle]. Of several budgets it gives the largest refund, and the
+// charge and shortfall of the one that could pay least.
 type Settlement struct {
 	// Refunded went back to the window that the reservation came from, if that is still open.
 	Refunded int64
@@ -137,34 +143,12 @@ func (g *Group) Settle(ctx context.Context, id string, cost int64) (Settlement, 
 	if r.permit != "" {
 		_ = g.Release(r.permit) // It fails only for another process's.
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.settled {
-		return r.settlement, nil
-	}
-	cost = max(cost, r.debited)
-	if owed := cost - max(r.Cost, r.debited); owed > 0 {
-		c, err := r.limiterNow().take(ctx, r.Key, check.Ask{Cost: owed, Partial: true})
-		switch {
-		case errors.Is(err, ErrNeedsPermit):
-			// The policy has become a concurrency limit, so nothing is left to charge.
-			r.settlement.Shortfall = owed
-		case err != nil:
-			return Settlement{}, err
-		case r.pay(&c):
-			g.debts.add(r)
-		}
-	} else if !g.uplink.Stopped() {
-		r.settlement.Refunded = r.undo(ctx, r.Cost-cost)
-	}
-	r.settled = true
-	r.Limiter.estimator.observe(r.predicted, cost)
-	g.reservations.settle(r)
-	return r.settlement, nil
+	return r.settle(ctx, cost)
 }
 
 // DebitReservation is [Limiter.Debit] for a call that has a reservation, which
-// pays first. It also renews the reservation's permit; see [Group.ReservationPermit].
+// pays first. Beyond that it grants what the tightest budget can pay, charges each that much,
+// and returns that budget's decision. It also renews the reservation's permit; see [Group.ReservationPermit].
 func (g *Group) DebitReservation(ctx context.Context, id string, cost int64) (granted int64, decision Decision, err error) {
 	r, err := g.reservations.find(id, cost, g.uplink.Now())
 	if err != nil {
@@ -173,21 +157,7 @@ func (g *Group) DebitReservation(ctx context.Context, id string, cost int64) (gr
 	if r.permit != "" {
 		_, _ = g.Renew(r.permit) // Output is metered whether or not the permit is lost.
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.settled {
-		return 0, Decision{}, errSettled
-	}
-	granted, decision = min(cost, max(r.Cost-r.debited, 0)), r.decision
-	if granted < cost {
-		var more int64
-		if more, decision, err = r.limiterNow().Debit(ctx, r.Key, cost-granted); err != nil {
-			return 0, Decision{}, err
-		}
-		granted += more
-	}
-	r.debited = min(r.debited+granted, maxDebited)
-	return granted, decision, nil
+	return r.debit(ctx, cost)
 }
 
 // ReservationPermit returns a reservation's permit as it stands, without renewing it. The

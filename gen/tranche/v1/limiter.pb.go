@@ -453,7 +453,10 @@ type ReserveRequest struct {
 	PredictedCost int64 `protobuf:"varint,4,opt,name=predicted_cost,json=predictedCost,proto3" json:"predicted_cost,omitempty"`
 	// Charged with the reservation, all or nothing. A concurrency policy holds a permit,
 	// which each Debit renews and Settle releases.
-	Checks        []*CheckRequest `protobuf:"bytes,5,rep,name=checks,proto3" json:"checks,omitempty"`
+	Checks []*CheckRequest `protobuf:"bytes,5,rep,name=checks,proto3" json:"checks,omitempty"`
+	// Up to 32 more budgets that hold the same cost, all or nothing. Debit grants what the
+	// tightest can pay, and Settle adjusts them all. One that is named twice pays once.
+	Also          []*Budget `protobuf:"bytes,6,rep,name=also,proto3" json:"also,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -523,6 +526,66 @@ func (x *ReserveRequest) GetChecks() []*CheckRequest {
 	return nil
 }
 
+func (x *ReserveRequest) GetAlso() []*Budget {
+	if x != nil {
+		return x.Also
+	}
+	return nil
+}
+
+// Budget is one key of one policy, which is not a concurrency limit.
+type Budget struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Policy        string                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	Key           string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Budget) Reset() {
+	*x = Budget{}
+	mi := &file_tranche_v1_limiter_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Budget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Budget) ProtoMessage() {}
+
+func (x *Budget) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_limiter_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Budget.ProtoReflect.Descriptor instead.
+func (*Budget) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Budget) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *Budget) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
 type ReserveResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Decision *Decision              `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
@@ -531,16 +594,18 @@ type ReserveResponse struct {
 	// The cost that was asked for or estimated.
 	Cost int64 `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
 	// These three are as in AcquireResponse.
-	Permit        string `protobuf:"bytes,4,opt,name=permit,proto3" json:"permit,omitempty"`
-	ExpiresAtMs   int64  `protobuf:"varint,5,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
-	ExpiresInMs   int64  `protobuf:"varint,6,opt,name=expires_in_ms,json=expiresInMs,proto3" json:"expires_in_ms,omitempty"`
+	Permit      string `protobuf:"bytes,4,opt,name=permit,proto3" json:"permit,omitempty"`
+	ExpiresAtMs int64  `protobuf:"varint,5,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	ExpiresInMs int64  `protobuf:"varint,6,opt,name=expires_in_ms,json=expiresInMs,proto3" json:"expires_in_ms,omitempty"`
+	// Set if the request had `also`. An agent of release 1 ignores that field, and leaves this out.
+	AlsoApplied   bool `protobuf:"varint,7,opt,name=also_applied,json=alsoApplied,proto3" json:"also_applied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReserveResponse) Reset() {
 	*x = ReserveResponse{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[7]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -552,7 +617,7 @@ func (x *ReserveResponse) String() string {
 func (*ReserveResponse) ProtoMessage() {}
 
 func (x *ReserveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[7]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -565,7 +630,7 @@ func (x *ReserveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReserveResponse.ProtoReflect.Descriptor instead.
 func (*ReserveResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{7}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReserveResponse) GetDecision() *Decision {
@@ -610,6 +675,13 @@ func (x *ReserveResponse) GetExpiresInMs() int64 {
 	return 0
 }
 
+func (x *ReserveResponse) GetAlsoApplied() bool {
+	if x != nil {
+		return x.AlsoApplied
+	}
+	return false
+}
+
 type SettleRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Reservation string                 `protobuf:"bytes,1,opt,name=reservation,proto3" json:"reservation,omitempty"`
@@ -621,7 +693,7 @@ type SettleRequest struct {
 
 func (x *SettleRequest) Reset() {
 	*x = SettleRequest{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[8]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +705,7 @@ func (x *SettleRequest) String() string {
 func (*SettleRequest) ProtoMessage() {}
 
 func (x *SettleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[8]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +718,7 @@ func (x *SettleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
 func (*SettleRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{8}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SettleRequest) GetReservation() string {
@@ -663,6 +735,7 @@ func (x *SettleRequest) GetCost() int64 {
 	return 0
 }
 
+// Of several budgets: the largest refund, and the charge and shortfall of the one that could pay least.
 type SettleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Reserved credit that went back to the window.
@@ -677,7 +750,7 @@ type SettleResponse struct {
 
 func (x *SettleResponse) Reset() {
 	*x = SettleResponse{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[9]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +762,7 @@ func (x *SettleResponse) String() string {
 func (*SettleResponse) ProtoMessage() {}
 
 func (x *SettleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[9]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +775,7 @@ func (x *SettleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleResponse.ProtoReflect.Descriptor instead.
 func (*SettleResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{9}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SettleResponse) GetRefunded() int64 {
@@ -741,7 +814,7 @@ type DebitRequest struct {
 
 func (x *DebitRequest) Reset() {
 	*x = DebitRequest{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[10]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +826,7 @@ func (x *DebitRequest) String() string {
 func (*DebitRequest) ProtoMessage() {}
 
 func (x *DebitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[10]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +839,7 @@ func (x *DebitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebitRequest.ProtoReflect.Descriptor instead.
 func (*DebitRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{10}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DebitRequest) GetPolicy() string {
@@ -814,7 +887,7 @@ type DebitResponse struct {
 
 func (x *DebitResponse) Reset() {
 	*x = DebitResponse{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[11]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +899,7 @@ func (x *DebitResponse) String() string {
 func (*DebitResponse) ProtoMessage() {}
 
 func (x *DebitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[11]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +912,7 @@ func (x *DebitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebitResponse.ProtoReflect.Descriptor instead.
 func (*DebitResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{11}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DebitResponse) GetGranted() int64 {
@@ -887,7 +960,7 @@ type AcquireRequest struct {
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[12]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -899,7 +972,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[12]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -912,7 +985,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{12}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AcquireRequest) GetChecks() []*CheckRequest {
@@ -941,7 +1014,7 @@ type AcquireResponse struct {
 
 func (x *AcquireResponse) Reset() {
 	*x = AcquireResponse{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[13]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1026,7 @@ func (x *AcquireResponse) String() string {
 func (*AcquireResponse) ProtoMessage() {}
 
 func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[13]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1039,7 @@ func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireResponse.ProtoReflect.Descriptor instead.
 func (*AcquireResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{13}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AcquireResponse) GetAllowed() bool {
@@ -1013,7 +1086,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[14]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1098,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[14]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1111,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{14}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RenewRequest) GetPermit() string {
@@ -1062,7 +1135,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[15]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1147,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[15]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1160,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{15}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RenewResponse) GetExpiresAtMs() int64 {
@@ -1120,7 +1193,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[16]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1205,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[16]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1218,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{16}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ReleaseRequest) GetPermit() string {
@@ -1163,7 +1236,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_tranche_v1_limiter_proto_msgTypes[17]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1248,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_limiter_proto_msgTypes[17]
+	mi := &file_tranche_v1_limiter_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1261,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{17}
+	return file_tranche_v1_limiter_proto_rawDescGZIP(), []int{18}
 }
 
 var File_tranche_v1_limiter_proto protoreflect.FileDescriptor
@@ -1217,20 +1290,25 @@ const file_tranche_v1_limiter_proto_rawDesc = "" +
 	"\x11CheckBatchRequest\x120\n" +
 	"\x06checks\x18\x01 \x03(\v2\x18.tranche.v1.CheckRequestR\x06checks\"H\n" +
 	"\x12CheckBatchResponse\x122\n" +
-	"\tdecisions\x18\x01 \x03(\v2\x14.tranche.v1.DecisionR\tdecisions\"\xa7\x01\n" +
+	"\tdecisions\x18\x01 \x03(\v2\x14.tranche.v1.DecisionR\tdecisions\"\xcf\x01\n" +
 	"\x0eReserveRequest\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
 	"\x04cost\x18\x03 \x01(\x03R\x04cost\x12%\n" +
 	"\x0epredicted_cost\x18\x04 \x01(\x03R\rpredictedCost\x120\n" +
-	"\x06checks\x18\x05 \x03(\v2\x18.tranche.v1.CheckRequestR\x06checks\"\xd9\x01\n" +
+	"\x06checks\x18\x05 \x03(\v2\x18.tranche.v1.CheckRequestR\x06checks\x12&\n" +
+	"\x04also\x18\x06 \x03(\v2\x12.tranche.v1.BudgetR\x04also\"2\n" +
+	"\x06Budget\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"\xfc\x01\n" +
 	"\x0fReserveResponse\x120\n" +
 	"\bdecision\x18\x01 \x01(\v2\x14.tranche.v1.DecisionR\bdecision\x12 \n" +
 	"\vreservation\x18\x02 \x01(\tR\vreservation\x12\x12\n" +
 	"\x04cost\x18\x03 \x01(\x03R\x04cost\x12\x16\n" +
 	"\x06permit\x18\x04 \x01(\tR\x06permit\x12\"\n" +
 	"\rexpires_at_ms\x18\x05 \x01(\x03R\vexpiresAtMs\x12\"\n" +
-	"\rexpires_in_ms\x18\x06 \x01(\x03R\vexpiresInMs\"S\n" +
+	"\rexpires_in_ms\x18\x06 \x01(\x03R\vexpiresInMs\x12!\n" +
+	"\falso_applied\x18\a \x01(\bR\valsoApplied\"S\n" +
 	"\rSettleRequest\x12 \n" +
 	"\vreservation\x18\x01 \x01(\tR\vreservation\x12\x17\n" +
 	"\x04cost\x18\x02 \x01(\x03H\x00R\x04cost\x88\x01\x01B\a\n" +
@@ -1307,7 +1385,7 @@ func file_tranche_v1_limiter_proto_rawDescGZIP() []byte {
 }
 
 var file_tranche_v1_limiter_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tranche_v1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_tranche_v1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_tranche_v1_limiter_proto_goTypes = []any{
 	(Reason)(0),                // 0: tranche.v1.Reason
 	(*CheckRequest)(nil),       // 1: tranche.v1.CheckRequest
@@ -1317,17 +1395,18 @@ var file_tranche_v1_limiter_proto_goTypes = []any{
 	(*CheckBatchRequest)(nil),  // 5: tranche.v1.CheckBatchRequest
 	(*CheckBatchResponse)(nil), // 6: tranche.v1.CheckBatchResponse
 	(*ReserveRequest)(nil),     // 7: tranche.v1.ReserveRequest
-	(*ReserveResponse)(nil),    // 8: tranche.v1.ReserveResponse
-	(*SettleRequest)(nil),      // 9: tranche.v1.SettleRequest
-	(*SettleResponse)(nil),     // 10: tranche.v1.SettleResponse
-	(*DebitRequest)(nil),       // 11: tranche.v1.DebitRequest
-	(*DebitResponse)(nil),      // 12: tranche.v1.DebitResponse
-	(*AcquireRequest)(nil),     // 13: tranche.v1.AcquireRequest
-	(*AcquireResponse)(nil),    // 14: tranche.v1.AcquireResponse
-	(*RenewRequest)(nil),       // 15: tranche.v1.RenewRequest
-	(*RenewResponse)(nil),      // 16: tranche.v1.RenewResponse
-	(*ReleaseRequest)(nil),     // 17: tranche.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),    // 18: tranche.v1.ReleaseResponse
+	(*Budget)(nil),             // 8: tranche.v1.Budget
+	(*ReserveResponse)(nil),    // 9: tranche.v1.ReserveResponse
+	(*SettleRequest)(nil),      // 10: tranche.v1.SettleRequest
+	(*SettleResponse)(nil),     // 11: tranche.v1.SettleResponse
+	(*DebitRequest)(nil),       // 12: tranche.v1.DebitRequest
+	(*DebitResponse)(nil),      // 13: tranche.v1.DebitResponse
+	(*AcquireRequest)(nil),     // 14: tranche.v1.AcquireRequest
+	(*AcquireResponse)(nil),    // 15: tranche.v1.AcquireResponse
+	(*RenewRequest)(nil),       // 16: tranche.v1.RenewRequest
+	(*RenewResponse)(nil),      // 17: tranche.v1.RenewResponse
+	(*ReleaseRequest)(nil),     // 18: tranche.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),    // 19: tranche.v1.ReleaseResponse
 }
 var file_tranche_v1_limiter_proto_depIdxs = []int32{
 	0,  // 0: tranche.v1.Decision.reason:type_name -> tranche.v1.Reason
@@ -1336,34 +1415,35 @@ var file_tranche_v1_limiter_proto_depIdxs = []int32{
 	1,  // 3: tranche.v1.CheckBatchRequest.checks:type_name -> tranche.v1.CheckRequest
 	2,  // 4: tranche.v1.CheckBatchResponse.decisions:type_name -> tranche.v1.Decision
 	1,  // 5: tranche.v1.ReserveRequest.checks:type_name -> tranche.v1.CheckRequest
-	2,  // 6: tranche.v1.ReserveResponse.decision:type_name -> tranche.v1.Decision
-	2,  // 7: tranche.v1.DebitResponse.decision:type_name -> tranche.v1.Decision
-	1,  // 8: tranche.v1.AcquireRequest.checks:type_name -> tranche.v1.CheckRequest
-	2,  // 9: tranche.v1.AcquireResponse.decisions:type_name -> tranche.v1.Decision
-	0,  // 10: tranche.v1.RenewResponse.reason:type_name -> tranche.v1.Reason
-	1,  // 11: tranche.v1.LimiterService.Check:input_type -> tranche.v1.CheckRequest
-	3,  // 12: tranche.v1.LimiterService.CheckAll:input_type -> tranche.v1.CheckAllRequest
-	5,  // 13: tranche.v1.LimiterService.CheckBatch:input_type -> tranche.v1.CheckBatchRequest
-	7,  // 14: tranche.v1.LimiterService.Reserve:input_type -> tranche.v1.ReserveRequest
-	9,  // 15: tranche.v1.LimiterService.Settle:input_type -> tranche.v1.SettleRequest
-	11, // 16: tranche.v1.LimiterService.Debit:input_type -> tranche.v1.DebitRequest
-	13, // 17: tranche.v1.LimiterService.Acquire:input_type -> tranche.v1.AcquireRequest
-	15, // 18: tranche.v1.LimiterService.Renew:input_type -> tranche.v1.RenewRequest
-	17, // 19: tranche.v1.LimiterService.Release:input_type -> tranche.v1.ReleaseRequest
-	2,  // 20: tranche.v1.LimiterService.Check:output_type -> tranche.v1.Decision
-	4,  // 21: tranche.v1.LimiterService.CheckAll:output_type -> tranche.v1.CheckAllResponse
-	6,  // 22: tranche.v1.LimiterService.CheckBatch:output_type -> tranche.v1.CheckBatchResponse
-	8,  // 23: tranche.v1.LimiterService.Reserve:output_type -> tranche.v1.ReserveResponse
-	10, // 24: tranche.v1.LimiterService.Settle:output_type -> tranche.v1.SettleResponse
-	12, // 25: tranche.v1.LimiterService.Debit:output_type -> tranche.v1.DebitResponse
-	14, // 26: tranche.v1.LimiterService.Acquire:output_type -> tranche.v1.AcquireResponse
-	16, // 27: tranche.v1.LimiterService.Renew:output_type -> tranche.v1.RenewResponse
-	18, // 28: tranche.v1.LimiterService.Release:output_type -> tranche.v1.ReleaseResponse
-	20, // [20:29] is the sub-list for method output_type
-	11, // [11:20] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	8,  // 6: tranche.v1.ReserveRequest.also:type_name -> tranche.v1.Budget
+	2,  // 7: tranche.v1.ReserveResponse.decision:type_name -> tranche.v1.Decision
+	2,  // 8: tranche.v1.DebitResponse.decision:type_name -> tranche.v1.Decision
+	1,  // 9: tranche.v1.AcquireRequest.checks:type_name -> tranche.v1.CheckRequest
+	2,  // 10: tranche.v1.AcquireResponse.decisions:type_name -> tranche.v1.Decision
+	0,  // 11: tranche.v1.RenewResponse.reason:type_name -> tranche.v1.Reason
+	1,  // 12: tranche.v1.LimiterService.Check:input_type -> tranche.v1.CheckRequest
+	3,  // 13: tranche.v1.LimiterService.CheckAll:input_type -> tranche.v1.CheckAllRequest
+	5,  // 14: tranche.v1.LimiterService.CheckBatch:input_type -> tranche.v1.CheckBatchRequest
+	7,  // 15: tranche.v1.LimiterService.Reserve:input_type -> tranche.v1.ReserveRequest
+	10, // 16: tranche.v1.LimiterService.Settle:input_type -> tranche.v1.SettleRequest
+	12, // 17: tranche.v1.LimiterService.Debit:input_type -> tranche.v1.DebitRequest
+	14, // 18: tranche.v1.LimiterService.Acquire:input_type -> tranche.v1.AcquireRequest
+	16, // 19: tranche.v1.LimiterService.Renew:input_type -> tranche.v1.RenewRequest
+	18, // 20: tranche.v1.LimiterService.Release:input_type -> tranche.v1.ReleaseRequest
+	2,  // 21: tranche.v1.LimiterService.Check:output_type -> tranche.v1.Decision
+	4,  // 22: tranche.v1.LimiterService.CheckAll:output_type -> tranche.v1.CheckAllResponse
+	6,  // 23: tranche.v1.LimiterService.CheckBatch:output_type -> tranche.v1.CheckBatchResponse
+	9,  // 24: tranche.v1.LimiterService.Reserve:output_type -> tranche.v1.ReserveResponse
+	11, // 25: tranche.v1.LimiterService.Settle:output_type -> tranche.v1.SettleResponse
+	13, // 26: tranche.v1.LimiterService.Debit:output_type -> tranche.v1.DebitResponse
+	15, // 27: tranche.v1.LimiterService.Acquire:output_type -> tranche.v1.AcquireResponse
+	17, // 28: tranche.v1.LimiterService.Renew:output_type -> tranche.v1.RenewResponse
+	19, // 29: tranche.v1.LimiterService.Release:output_type -> tranche.v1.ReleaseResponse
+	21, // [21:30] is the sub-list for method output_type
+	12, // [12:21] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_tranche_v1_limiter_proto_init() }
@@ -1372,15 +1452,15 @@ func file_tranche_v1_limiter_proto_init() {
 		return
 	}
 	file_tranche_v1_limiter_proto_msgTypes[0].OneofWrappers = []any{}
-	file_tranche_v1_limiter_proto_msgTypes[8].OneofWrappers = []any{}
-	file_tranche_v1_limiter_proto_msgTypes[10].OneofWrappers = []any{}
+	file_tranche_v1_limiter_proto_msgTypes[9].OneofWrappers = []any{}
+	file_tranche_v1_limiter_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tranche_v1_limiter_proto_rawDesc), len(file_tranche_v1_limiter_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -17,13 +17,23 @@ func (s limiterService) Reserve(ctx context.Context, request *tranchev1.ReserveR
 	if err != nil {
 		return nil, err
 	}
-	reservation, err := limiter.Reserve(ctx, federate.Estimate{Key: request.Key, Cost: request.Cost, PredictedCost: request.PredictedCost, With: with})
+	also := make([]federate.Budget, len(request.Also))
+	for i, budget := range request.Also {
+		if also[i].Limiter, err = s.limiter(budget.Policy); err != nil {
+			return nil, err
+		}
+		also[i].Key = budget.Key
+	}
+	reservation, err := limiter.Reserve(ctx, federate.Estimate{
+		Key: request.Key, Cost: request.Cost, PredictedCost: request.PredictedCost, Also: also, With: with,
+	})
 	if err != nil {
 		return nil, refusal(err)
 	}
 	return &tranchev1.ReserveResponse{
 		Decision: encodeDecision(new(tranchev1.Decision), &reservation.Decision), Reservation: reservation.ID, Cost: reservation.Cost,
 		Permit: reservation.Permit.ID, ExpiresAtMs: reservation.Permit.ExpiresAtMs, ExpiresInMs: reservation.Permit.ExpiresIn.Milliseconds(),
+		AlsoApplied: len(also) > 0,
 	}, nil
 }
 
