@@ -77,7 +77,7 @@ func TestAKillCostsAtMostOnePercentOrThreeRoundTrips(t *testing.T) {
 // leaseTrip is how long a lease takes. Through an escrow it is a draw, the
 // coordinator's round trip, a refill and another draw.
 func (v variant) leaseTrip(roundTrip time.Duration) time.Duration {
-	if v.name == plainEscrow.name {
+	if v.escrow {
 		return roundTrip + 3*escrowRoundTrip
 	}
 	return roundTrip

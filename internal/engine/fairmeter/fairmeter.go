@@ -49,7 +49,7 @@ func New(gossip *Gossip, s *meter.Settings, counts *meter.Counts) *Meter {
 
 func (f *Meter) lock() fair.Env {
 	f.mu.Lock()
-	return fair.Env{Link: f.uplink.Link(), Now: f.uplink.Now(), Stopping: f.uplink.Stopping()}
+	return fair.Env{Link: f.uplink.Link(), Now: f.uplink.Now(), Escrow: f.uplink.EscrowAnswers(), Stopping: f.uplink.Stopping()}
 }
 
 // unlockAfterCall is unlock, but quick for a call that left nothing to do.

@@ -21,11 +21,14 @@ type credit struct {
 	quiet      bool
 	// outs is the ledger's total at each of the last few exchanges.
 	outs [4]int64
+	// sharersBefore is how many processes drew on the escrow in the last window.
+	sharersBefore int64
 }
 
 // account is a member's credit in one window.
 type account struct {
 	wallet.Account
+	pooling
 	// spentAtExchange is spent and waiting together, as of the last exchange.
 	spentAtExchange int64
 	// waiting is the cost of the calls queued on this window.
@@ -69,7 +72,7 @@ func (a *account) headroom() int64 { return max(a.ceiling-a.Spent-a.waiting, 0) 
 func (m *Member) lost(env Env) int64 {
 	a := m.credit.present
 	var stranded int64
-	unexplained := min(a.out, slices.Min(m.credit.outs[:])) - a.Spent - a.Held
+	unexplained := min(a.out, slices.Min(m.credit.outs[:])) - a.Spent - a.Held - a.part()
 	for _, p := range m.gossip.peers {
 		if p.windowMs == m.window.StartMs {
 			unexplained -= min(p.held, m.limit)
@@ -87,14 +90,15 @@ func (m *Member) lost(env Env) int64 {
 // books returns the wallet's view of a step.
 func (m *Member) books(env Env) *wallet.Env {
 	e := &m.credit.env
-	e.Limit, e.Now, e.Link, e.Stopping = m.policy.Terms.Limit, env.Now, env.Link, env.Stopping
+	e.Limit, e.Now, e.Link, e.Escrow, e.Stopping = m.policy.Terms.Limit, env.Now, env.Link, env.Escrow, env.Stopping
 	return e
 }
 
 // giveBack returns up to amount, which the ledger can then grant again.
 func (m *Member) giveBack(env Env, a *account, amount int64) {
-	if a.GiveBack(m.books(env), amount) > 0 {
+	if moved := a.GiveBack(m.books(env), amount); moved > 0 {
 		a.refused = 0
+		a.noteReturn(env, moved)
 	}
 }
 

@@ -11,7 +11,7 @@
 // A driver calls [Member.Try] for each check that [Member.Admit] leaves,
 // and after any method:
 //
-//  1. if [Member.WantsTrip], sends [Member.Requests] to the coordinator and
+//  1. if [Member.WantsTrip], sends [Member.Requests] by their routes and
 //     answers with exactly one Accept;
 //  2. at [Member.ExchangeAt], sends [Member.Exchange] to the board and answers
 //     with exactly one Absorb, whose news is nil if there is no board or it

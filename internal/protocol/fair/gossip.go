@@ -130,7 +130,7 @@ func (m *Member) Exchange(env Env) coordinator.Exchange {
 func (m *Member) report(env Env) coordinator.Note {
 	m.gossip.sequence++
 	a := m.credit.present
-	r := Report{Member: m.gossip.id, Sequence: m.gossip.sequence, Region: m.policy.Region, WindowMs: m.window.StartMs, Held: a.Spent + a.Held, Spent: a.Spent}
+	r := Report{Member: m.gossip.id, Sequence: m.gossip.sequence, Region: m.policy.Region, WindowMs: m.window.StartMs, Held: a.Spent + a.Held + a.part(), Spent: a.Spent}
 	if !m.leaving() && m.gossip.exchangeAt != clock.Never {
 		r.EveryMs = max(m.gossip.exchangeAt.Sub(env.Now), env.Link.RoundTrip).Milliseconds()
 	}

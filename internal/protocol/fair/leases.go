@@ -71,9 +71,10 @@ func (m *Member) rebalance(env Env) {
 
 	room := min(max(m.shares.room(want), 0), limit)
 	a.ceiling = a.Spent + a.waiting + int64(math.Ceil(room))
-	a.hold, a.advance = 0, 0
+	a.holdNothing()
+	m.credit.wallet.SetIdle(m.credit.quiet)
 	if !m.credit.quiet {
-		a.hold = m.batch(a, max(want.soon+2*math.Sqrt(want.variance), recent))
+		m.setHold(env, a, max(want.soon+2*math.Sqrt(want.variance), recent))
 		perLookahead := max(recent, want.rest*m.lookaheadPart(env))
 		a.advance = int64(min(advanceHeadroom*perLookahead*float64(m.policy.RideThrough)/float64(lookahead), limit))
 	}
@@ -93,6 +94,8 @@ func (m *Member) rebalance(env Env) {
 	m.tidy(env)
 }
 
+func (a *account) holdNothing() { a.hold, a.advance, a.batch, a.pool = 0, 0, 0, 0 }
+
 // batch bounds the credit held for calls to come.
 func (m *Member) batch(a *account, amount float64) int64 {
 	batch := min(int64(math.Ceil(min(amount, float64(m.limit)))), a.atRisk, m.shares.largestBatch(a))
@@ -106,7 +109,7 @@ func (m *Member) batch(a *account, amount float64) int64 {
 func (m *Member) leaseAhead(env Env, want expectedUse, recent float64) {
 	for a := range m.credit.wallet.All {
 		if a != m.credit.present {
-			a.hold, a.advance = 0, 0
+			a.holdNothing()
 		}
 	}
 	nowMs, lookaheadMs := env.span().LatestMs, min(m.lookahead(env).Milliseconds(), coordinator.BaseHorizonMs)
@@ -119,7 +122,7 @@ func (m *Member) leaseAhead(env Env, want expectedUse, recent float64) {
 		a := m.credit.wallet.Open(m.books(env), window)
 		a.atRisk = m.credit.present.atRisk
 		if window.StartMs < nowMs+lookaheadMs {
-			a.hold = m.batch(a, min(max(want.opening, recent), want.next))
+			m.setHold(env, a, min(max(want.opening, recent), want.next))
 		}
 		if m.policy.RideThrough > 0 {
 			covered := float64(untilMs-window.StartMs) / float64(window.EndMs-window.StartMs)

@@ -50,6 +50,8 @@ type Policy struct {
 type Env struct {
 	Now  clock.Mono
 	Link *wallet.Link
+	// Escrow says that the region has an escrow and it is answering.
+	Escrow bool
 	// Stopping says that the process is about to end.
 	Stopping bool
 }
@@ -127,6 +129,9 @@ func (m *Member) roll(env Env, next coordinator.Window) {
 	m.window, m.slicesPerMs = next, slicesPerWindow/float64(next.EndMs-next.StartMs)
 	m.forgetPeers(previous.StartMs)
 	m.table.endWindows(passed)
+	if ended := m.credit.present; ended != nil {
+		m.credit.sharersBefore = ended.sharers
+	}
 	m.credit.present, m.credit.outs = m.credit.wallet.Open(m.books(env), next), [len(m.credit.outs)]int64{}
 	m.plan(env)
 	m.rebalance(env)

@@ -1,6 +1,8 @@
 package fair
 
 import (
+	"cmp"
+
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/check"
 	"github.com/tranche/tranche/internal/protocol/wallet"
@@ -8,11 +10,12 @@ import (
 
 // WantsTrip reports whether Requests has something to say.
 func (m *Member) WantsTrip(env Env) bool {
-	if env.Link.Down || m.credit.wallet.InFlight() {
+	if env.Link.Down && !env.Escrow || m.credit.wallet.InFlight() {
 		return false
 	}
 	for a := range m.credit.wallet.All {
-		if a.Due {
+		// Once the member is leaving, the wallet answers for Due too.
+		if a.Due && !m.leaving() && (!env.Link.Down || m.drains(env, a)) {
 			return true
 		}
 	}
@@ -22,21 +25,26 @@ func (m *Member) WantsTrip(env Env) bool {
 
 // Requests appends what the member has to say to the ledger, which may be nothing.
 func (m *Member) Requests(env Env, requests []wallet.Request) []wallet.Request {
-	return m.credit.wallet.Requests(m.books(env), requests, asker{m})
+	return m.credit.wallet.Requests(m.books(env), requests, asker{m, env})
 }
 
 // asker is the member as its wallet's [wallet.Asker].
-type asker struct{ *Member }
+type asker struct {
+	*Member
+	env Env
+}
 
 // Wants leaves it to the account's Due.
-func (asker) Wants(*account) (bool, wallet.Route) { return false, wallet.Direct }
+func (m asker) Wants(a *account) (bool, wallet.Route) { return false, m.route(m.env, a) }
 
 // Ask asks for everything as a need: caps already keep members from each other's
 // credit, so nothing is tapered.
 func (m asker) Ask(a *account, r *wallet.Request) {
 	held := max(a.waiting, min(a.waiting+min(a.hold, a.headroom()), a.atRisk))
-	if a.weight = 0; a == m.credit.present {
-		a.weight = m.shares.ledgerWeight()
+	if r.Route == wallet.Direct {
+		if a.weight = 0; a == m.credit.present {
+			a.weight = m.shares.ledgerWeight()
+		}
 	}
 	if a.weight > 0 && a.Spent+held == a.guarantee && !m.credit.quiet && held < a.atRisk {
 		// One more picks up what the ledger's rounding left over.
@@ -58,17 +66,25 @@ func (m asker) Ask(a *account, r *wallet.Request) {
 	if advance := min(a.advance, a.headroom()); advance > 0 {
 		r.Advance = a.Total(a.waiting + advance)
 	}
+	if r.Route == wallet.ViaEscrow {
+		m.askEscrow(m.env, a, r, held)
+	}
 }
 
 // Accept applies the replies to the last Requests.
 func (m *Member) Accept(env Env, requests []wallet.Request, replies []wallet.Reply) {
+	drew := false
 	m.credit.wallet.Accept(m.books(env), requests, replies, func(a *account, r *wallet.Request, reply *wallet.Reply) {
+		if a.balance, a.missed = 0, false; r.Route == wallet.ViaEscrow {
+			a.balance, a.sharers, a.missed = reply.Escrow.Balance, reply.Escrow.Holders, a.waiting > a.Held
+			drew = drew || reply.Granted > r.Have
+		}
 		if a.refused = 0; reply.Outcome == coordinator.Served && !m.leaving() {
 			m.served(env, a, r, reply)
 		}
 	})
 	if !m.leaving() && m.advance(env) {
-		if shortage, _ := m.credit.present.obtainable(env); m.shares.alone != (shortage != check.OverLimit) {
+		if shortage, _ := m.credit.present.obtainable(env); m.shares.alone != (shortage != check.OverLimit) || m.shares.alone && drew {
 			m.plan(env)
 		} else {
 			m.shares.followLedger()
@@ -81,9 +97,17 @@ func (m *Member) Accept(env Env, requests []wallet.Request, replies []wallet.Rep
 // served learns what a reply says of the pool.
 func (m *Member) served(env Env, a *account, r *wallet.Request, reply *wallet.Reply) {
 	shrunk := r.Weight > 0 && (a.confirmedWeight == 0 || reply.Guarantee < a.guarantee)
-	a.out, a.confirmedWeight, a.guarantee = reply.Limit-reply.Free, r.Weight, reply.Guarantee
+	limit, free := reply.Limit, reply.Free
+	if r.Route == wallet.Direct {
+		a.confirmedWeight, a.guarantee = r.Weight, reply.Guarantee
+	} else {
+		limit, free = cmp.Or(reply.Escrow.Limit, m.limit), max(free-a.balance, 0)
+	}
+	if a.out = limit - free; !env.Link.Down {
+		a.noteFree(free)
+	}
 	switch {
-	case a.Returned > r.Returned:
+	case a.Returned > r.Returned, r.Route == wallet.ViaEscrow:
 	case reply.Granted < r.Least:
 		a.refused = min(r.Least-reply.Granted, reply.Free+1)
 	case reply.Granted < r.Need:
@@ -106,7 +130,7 @@ func (m *Member) served(env Env, a *account, r *wallet.Request, reply *wallet.Re
 		m.giveBack(env, a, a.Held-max(reply.AdvanceShare, a.hold))
 	}
 	if a == m.credit.present {
-		m.shares.stale = m.shares.stale || m.limit != reply.Limit
-		m.limit = reply.Limit
+		m.shares.stale = m.shares.stale || m.limit != limit
+		m.limit = limit
 	}
 }

@@ -158,6 +158,10 @@ func (t *Trip) Replies() []wallet.Reply {
 		if p.state.Unreleased = releasable(&p.grant.Balance); p.state.OutOfSync {
 			p.state.Unreleased += p.released
 		}
+		p.state.Balance, p.state.Holders = p.grant.Balance.Free, p.grant.Balance.Holders
+		if p.reply != nil && p.reply.Outcome == coordinator.Served {
+			p.state.Limit = p.reply.Limit
+		}
 		replies[i] = wallet.Reply{Reply: holderReply(p.request, &p.grant, p.reply), Escrow: p.state}
 	}
 	return replies

@@ -55,6 +55,10 @@ func planRefill(r *wallet.Request, grant *regional.Grant, fresh bool, peers int6
 	b, granted := &grant.Balance, grant.Reply.Granted
 	// One refill is half of what the region's holders would lease between them.
 	batch := min(max(r.Want-max(r.Need, r.Have), 0), r.Terms.Limit) * min(max(peers, 2), maxPeers) / 2
+	lowParts := int64(4)
+	if r.Pool > 0 {
+		batch, lowParts = r.Pool, 2
+	}
 	most := max(r.Need, r.Want, granted) - granted - b.Free + r.Spare
 	if r.Need > granted {
 		refill := step{ask: true, redraw: true, least: r.Least - granted - b.Free, need: r.Need - granted - b.Free}
@@ -68,7 +72,7 @@ func planRefill(r *wallet.Request, grant *regional.Grant, fresh bool, peers int6
 		return refill
 	}
 	// Only the draw that crosses the low mark refills, so holders do not race.
-	drawn, low := granted-r.Have, min(batch, most+b.Free)/4
+	drawn, low := granted-r.Have, min(batch, most+b.Free)/lowParts
 	crossed := b.Free <= low && (b.Free+drawn > low || !fresh && drawn == 0)
 	want := min(batch-b.Free, most)
 	return step{ask: want > 0 && crossed && (!fresh || b.UpstreamFree >= 2), redraw: granted <= max(r.Need, r.Have), want: want}

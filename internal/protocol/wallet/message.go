@@ -32,6 +32,8 @@ type Request struct {
 	Sync bool
 	// Spare bounds what a refill may add to the balance beyond this request.
 	Spare int64
+	// Pool, if above zero, is the balance to keep. Otherwise that follows from Want.
+	Pool int64
 	// Stock, if set, is sent in place of all the above. It never goes ViaEscrow.
 	Stock *coordinator.StockRequest
 }
@@ -82,6 +84,10 @@ type EscrowState struct {
 	OutOfSync bool
 	// WrittenOff was released, and the coordinator no longer knew the balance.
 	WrittenOff int64
+	// Balance is what is left to draw, and Holders counts the processes that draw on it.
+	Balance, Holders int64
+	// Limit is the coordinator's, or 0 if it did not serve this trip.
+	Limit int64
 }
 
 // Lost returns the replies of a trip that failed.
