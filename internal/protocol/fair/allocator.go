@@ -20,9 +20,12 @@ type shares struct {
 	// stale: a tenant has surprised the plan. The next is due at call replanAfter.
 	stale       bool
 	replanAfter int64
+	// spentAtPlan includes the calls that were waiting.
+	spentAtPlan int64
 
 	filler                 filler
 	likely, worst, scratch []ramp
+	safe                   []float64
 }
 
 // allocator is one way to reserve: by forecast, or for the whole window by weight.
@@ -66,7 +69,7 @@ func (m *Member) chooseAllocator() allocator {
 
 func (s *shares) spareFor(t *tenant) int64 {
 	if s.open || float64(t.used) < t.part {
-		return s.spare
+		return min(s.spare, max(t.ceiling-t.used-t.usedElsewhere, 0))
 	}
 	return 0
 }

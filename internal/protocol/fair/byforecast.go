@@ -23,7 +23,6 @@ type forecastAllocator struct {
 
 func (*forecastAllocator) countsForecasts() bool                       { return true }
 func (*forecastAllocator) followLedger()                               {}
-func (*forecastAllocator) join(*tenant)                                {}
 func (*forecastAllocator) refresh(*tenant)                             {}
 func (*forecastAllocator) awaitsReservations(Env, *tenant, int64) bool { return false }
 func (*forecastAllocator) largestBatch(*account) int64                 { return coordinator.MaxLimit }
@@ -39,13 +38,23 @@ func (m *forecastAllocator) keepSurplus(amount int64) {
 }
 
 func (m *forecastAllocator) capNewcomer(t *tenant) {
-	t.weightHere, t.usedElsewhere = float64(t.weight), 0
+	t.usedElsewhere = 0
 	for i := range t.remote {
 		t.usedElsewhere += int64(m.stake(&t.remote[i]).used)
 	}
-	t.share = float64(m.limit) * t.weightHere / (m.shares.weight + t.weightHere)
+	if a := t.arrive(); a.nested() {
+		t.share = a.share()
+	} else {
+		t.share = float64(m.limit) * a.weight / (m.shares.weight + a.weight)
+	}
+	t.share = min(t.share, float64(t.ceiling))
 	t.part, t.elsewhere = max(t.share-float64(t.usedElsewhere), 0), t.usedElsewhere
 	t.cap = whole(t.part)
+}
+
+func (m *forecastAllocator) join(t *tenant) {
+	t.activate(t.arrive(), t.share)
+	m.shares.weight = m.table.root.active
 }
 
 func (m *forecastAllocator) fit(t *tenant, cost int64) (borrowed int64, fits bool) {
@@ -64,14 +73,18 @@ func (m *forecastAllocator) divide(env Env) {
 	if m.shares.alone {
 		budget = float64(m.credit.present.Spent + m.credit.present.Held)
 	}
-	level, idle := m.shares.filler.fill(m.shares.likely, budget)
-	safeLevel, safeIdle := m.shares.filler.fill(m.shares.worst, budget)
-	m.unclaimed = idle / float64(1+len(m.gossip.peers))
+	m.solve(m.shares.worst, budget)
+	m.shares.safe = m.shares.safe[:0]
+	for i, t := range m.table.tenants {
+		m.shares.safe = append(m.shares.safe, t.shareOf(m.shares.worst[i]))
+	}
+	m.solve(m.shares.likely, budget)
+	m.unclaimed = m.table.root.idle / float64(1+len(m.gossip.peers))
 
 	var unusable, unusableHere, largestGrain float64
 	for i, t := range m.table.tenants {
 		likely := m.shares.likely[i]
-		t.share = min(shareOf(likely, level, idle), budget)
+		t.share = t.shareOf(likely)
 		grain := t.smallestGrain()
 		if room := t.share - likely.low; room > 0 && room < grain && likely.high > t.share {
 			unusable += room
@@ -84,15 +97,15 @@ func (m *forecastAllocator) divide(env Env) {
 			continue
 		}
 		part := m.split(t, t.share)
-		safe, safeShare := part, min(shareOf(m.shares.worst[i], safeLevel, safeIdle), t.share)
+		safe, safeShare := part, min(m.shares.safe[i], t.share)
 		if safeShare < t.share {
 			safe = min(m.split(t, safeShare), part)
 		}
 		later := t.outlook.rest - max(t.outlook.soon, t.outlook.rest*m.lookaheadPart(env))
 		t.part = max(safe, part-patience*later)
-		if t.nextPart = part; idle == 0 && t.share > 0 {
+		if t.nextPart = part; t.under.idle == 0 && t.share > 0 {
 			// What was overspent in this window says nothing of the next.
-			t.nextPart *= likely.slope * max(level, float64(m.limit)/max(m.shares.weight, 1)) / t.share
+			t.nextPart *= t.hardCap.bound(likely.slope*t.under.nextLevel(), 0) / t.share
 		}
 		t.paced = t.part < part
 		t.cap, t.elsewhere = whole(t.part), max(whole(t.share)-whole(part), 0)
@@ -102,14 +115,6 @@ func (m *forecastAllocator) divide(env Env) {
 	if m.shares.open && unusableHere == 0 {
 		m.shares.spare = whole(unusable / float64(1+len(m.gossip.peers)))
 	}
-}
-
-// shareOf is what a tenant may have: its part at the level, or all the idle credit.
-func shareOf(v ramp, level, idle float64) float64 {
-	if idle > 0 {
-		return max(v.slope*level, v.high+idle)
-	}
-	return max(v.slope*level, v.low)
 }
 
 func (t *tenant) smallestGrain() float64 {

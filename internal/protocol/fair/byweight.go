@@ -18,28 +18,42 @@ type weightAllocator struct {
 	level float64
 	// everyone is the weight of the tenants that have called at any member.
 	everyone float64
+	// ramps asks for everything, for each of them.
+	ramps []ramp
 }
 
 func (*weightAllocator) countsForecasts() bool { return false }
 func (*weightAllocator) keepSurplus(int64)     {}
 
-// divide decides how much of each tenant's weight counts here, so that a
-// tenant in several places counts once.
+// divide turns each tenant's share into a weight at the top of the tree, and decides
+// how much of that counts here, so that a tenant in several places counts once.
 func (m *weightAllocator) divide(Env) {
-	m.everyone = m.shares.weight
-	if limit := float64(m.limit); m.shares.withdrawn > 0 {
-		// Blocked tenants keep just the weight that covers what they used, so the others' caps add up to the rest.
-		m.everyone *= limit / max(limit-m.shares.withdrawn, 1)
+	limit := float64(max(m.limit, 1))
+	budget := max(limit-m.shares.withdrawn, 1)
+	// Blocked tenants keep just the weight that covers what they used, so the others' caps add up to the rest.
+	m.everyone = m.shares.weight * (limit / budget)
+	m.ramps = m.ramps[:0]
+	for i, t := range m.table.tenants {
+		v := m.shares.likely[i]
+		if t.under == m.table.root {
+			v.low = 0 // The ledger answers for what is overspent here.
+		}
+		if v.high = v.low; t.active {
+			v.high = max(v.low, budget)
+		}
+		m.ramps = append(m.ramps, v)
 	}
+	m.solve(m.ramps, budget)
+
 	m.shares.weight = 0
-	for _, t := range m.table.tenants {
+	for i, t := range m.table.tenants {
 		t.weightHere, t.elsewhere, t.widened, t.paced = 0, 0, 0, false
 		if !t.local() || t.now.calls == 0 {
-			m.shares.weight += min(float64(t.used), m.shares.withdrawn) * m.everyone / float64(max(m.limit, 1))
+			m.shares.weight += float64(t.used) * m.everyone / limit
 			continue
 		}
-		t.weightHere = float64(t.weight)
-		if t.share = t.weightHere * float64(m.limit) / m.everyone; t.share > 0 && len(t.remote) > 0 {
+		t.share = t.shareOf(m.ramps[i])
+		if t.weightHere = t.share * m.everyone / limit; t.share > 0 && len(t.remote) > 0 {
 			part := min(m.split(t, t.share), t.share)
 			t.weightHere *= part / t.share
 			t.elsewhere = whole(t.share) - whole(part)
@@ -92,14 +106,26 @@ func (m *weightAllocator) refresh(t *tenant) {
 }
 
 func (m *weightAllocator) capNewcomer(t *tenant) {
-	limit := float64(m.limit + 1)
-	t.weightHere, t.usedElsewhere = float64(t.weight), 0
-	t.part = t.weightHere * limit / (limit/m.level + t.weightHere)
+	limit, a := float64(m.limit+1), t.arrive()
+	level := m.level
+	if a.nested() {
+		t.part = a.share() + 0.5
+	} else {
+		level = limit / (limit/m.level + a.weight)
+		t.part = a.weight * level
+	}
+	// A cap is the whole number below part, hence the halves.
+	t.part = min(t.part, float64(t.ceiling)+0.5)
+	t.weightHere, t.usedElsewhere = t.part/level, 0
 	t.cap = min(below(t.part), m.limit)
 }
 
 func (m *weightAllocator) join(t *tenant) {
-	m.level, m.shares.spare, m.everyone = t.part/t.weightHere, 0, m.everyone+t.weightHere
+	a := t.arrive()
+	if t.activate(a, float64(t.cap)); !a.nested() {
+		m.level, m.shares.spare, m.everyone = t.part/t.weightHere, 0, m.everyone+a.weight
+		m.shares.weight += t.weightHere
+	}
 	m.credit.present.Due = true
 }
 

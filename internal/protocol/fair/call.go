@@ -6,6 +6,7 @@ import (
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/check"
 	"github.com/tranche/tranche/internal/protocol/clock"
+	"github.com/tranche/tranche/internal/protocol/tenantpath"
 	"github.com/tranche/tranche/internal/protocol/wallet"
 )
 
@@ -106,7 +107,7 @@ func (m *Member) place(env Env, c *Call) bool {
 			m.surge(env, t)
 		}
 	}
-	if m.shares.stale && m.table.calls >= m.shares.replanAfter {
+	if m.shares.stale && m.table.calls >= m.shares.replanAfter || m.outspendsPlan(t, cost) {
 		m.plan(env)
 	}
 	m.shares.refresh(t)
@@ -207,7 +208,7 @@ func (m *Member) admit(env Env, c *Call) {
 
 // overCap is the reason for a call that does not fit its tenant's cap.
 func (m *Member) overCap(t *tenant) check.Reason {
-	if t.cap+t.elsewhere < m.limit {
+	if t.cap+t.elsewhere < min(m.limit, t.ceiling) {
 		return check.OverShare
 	}
 	return check.OverLimit
@@ -222,11 +223,13 @@ func (m *Member) answer(c *Call, t *tenant, a *account, reason check.Reason, tak
 
 // look answers a cost of zero. It enters no tenant and reserves nothing.
 func (m *Member) look(env Env, c *Call, t *tenant) {
-	if t == nil && m.table.full() {
-		t = m.table.overflow
+	if t == nil {
+		t = m.table.serving(c.name)
 	}
 	if t == nil || t.now.calls == 0 && !m.shares.countsForecasts() {
-		t = &tenant{id: IDOf(c.name), name: c.name}
+		name := tenantpath.Clean(c.name, m.policy.Separator)
+		t = &tenant{node: node{id: IDOf(name), name: name}}
+		m.table.attach(t, false)
 		if known := m.table.byID[t.id]; known != nil {
 			t.remote, t.used = known.remote, known.used
 		}

@@ -51,8 +51,11 @@ func TestReportFormat(t *testing.T) {
 	if _, err := ParseReport(body[:len(body)-1], true); !errors.Is(err, errDamaged) {
 		t.Errorf("a cut report gave %v", err)
 	}
-	body[0]++
-	if _, err := ParseReport(body, true); !errors.Is(err, coordinator.ErrNewerFormat) || !strings.Contains(err.Error(), "version 2") {
+	if body[0] != 1 {
+		t.Errorf("a flat report has version %d, which release 1 cannot read", body[0])
+	}
+	body[0] = treeReport + 1
+	if _, err := ParseReport(body, true); !errors.Is(err, coordinator.ErrNewerFormat) || !strings.Contains(err.Error(), "version 3") {
 		t.Errorf("a newer report gave %v", err)
 	}
 	if news := ParseNews(&coordinator.Notices{Notes: []coordinator.Note{{Body: body}, {}, {Body: want.Encode()}}}); len(news.Reports) != 1 {

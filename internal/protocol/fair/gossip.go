@@ -12,10 +12,11 @@ import (
 const (
 	// A table up to this size is posted whole. A larger one is posted a page at a
 	// time, together with the claims that have moved.
-	wholeTable     = 512
-	minPages       = 16
-	claimsPerPage  = 4000
-	maxMovedClaims = 2000
+	wholeTable      = 512
+	minPages        = 16
+	claimsPerPage   = 4000
+	maxMovedClaims  = 2000
+	nestedClaimSize = 3
 	// Notes may become visible out of order, so each read overlaps the last.
 	rereadMs = 100
 	// Until it rests, a member with nothing to say still reads this often.
@@ -134,6 +135,7 @@ func (m *Member) report(env Env) coordinator.Note {
 	if !m.leaving() && m.gossip.exchangeAt != clock.Never {
 		r.EveryMs = max(m.gossip.exchangeAt.Sub(env.Now), env.Link.RoundTrip).Milliseconds()
 	}
+	r.Separator = m.policy.Separator
 	pages := m.pages()
 	page, moved := uint64(m.gossip.sequence)%pages, 0
 	for _, t := range m.table.tenants {
@@ -145,10 +147,10 @@ func (m *Member) report(env Env) coordinator.Note {
 		amount := max(used, min(used+o.rest, 2*t.share))
 		if uint64(t.id>>1)%pages != page {
 			tolerance := max(min(math.Sqrt(amount*o.lump), float64(m.limit)/1000), 1)
-			if moved == maxMovedClaims || t.posted.made && math.Abs(amount-t.posted.amount) <= tolerance {
+			if moved >= maxMovedClaims || t.posted.made && math.Abs(amount-t.posted.amount) <= tolerance {
 				continue
 			}
-			moved++
+			moved += m.policy.claimSize()
 		}
 		t.posted = posting{amount: amount, next: min(o.next, 2*t.share), made: true}
 		limit := t.cap
@@ -158,6 +160,7 @@ func (m *Member) report(env Env) coordinator.Note {
 		r.Claims = append(r.Claims, Claim{
 			Tenant: t.id, Label: labelOf(t.name), Weight: t.weight, Asked: rounded(t.now.sum), Used: t.used, Cap: limit,
 			Rest: m.dither(o.rest), High: rounded(o.high), Next: m.dither(o.next), Grain: t.grain(),
+			Parent: t.parent.list(&r), HardCap: t.hardCap,
 		})
 	}
 	return coordinator.Note{Name: strconv.FormatUint(m.gossip.id, 16) + "/" + strconv.FormatUint(page, 10), Body: r.Encode()}
@@ -168,7 +171,7 @@ func (m *Member) pages() uint64 {
 	if len(m.table.byName) <= wholeTable {
 		return 1
 	}
-	return uint64(max(minPages, len(m.table.byName)/claimsPerPage+1))
+	return uint64(max(minPages, len(m.table.byName)*m.policy.claimSize()/claimsPerPage+1))
 }
 
 func rounded(amount float64) int64 { return int64(min(math.Round(amount), coordinator.MaxTotal)) }

@@ -94,7 +94,10 @@ func NewMember(policy Policy, random func() uint64) *Member {
 // Tenants keep their entries and what they have used.
 func (m *Member) Revise(env Env, policy Policy) {
 	change := policy.Terms.Limit - m.policy.Terms.Limit
-	m.policy, m.limit = policy, policy.Terms.Limit
+	separator := m.policy.Separator
+	if m.policy, m.limit = policy, policy.Terms.Limit; policy.Separator != separator {
+		m.table.regrow()
+	}
 	m.credit.wallet.Revise(m.books(env), change)
 	m.table.reweigh()
 	if !m.gossip.resting || m.gossip.exchangeAt != clock.Never {

@@ -109,10 +109,15 @@ func (m *Member) merge(p *peer, r *Report) {
 				claim.movedMs = old.movedMs
 			}
 			t.remote[at] = claim
-		case at < 0 && p.claims <= 2*m.policy.MaxTenants:
+		case at < 0 && p.claims <= 2*m.policy.mostEntries():
 			t = m.table.entry(c.Tenant)
 			t.remote = append(t.remote, claim)
 			p.claims++
+		default:
+			continue
+		}
+		if !t.local() {
+			t.parent, t.hardCap = m.table.reportedBranch(r, c.Parent), c.HardCap
 		}
 	}
 }

@@ -21,7 +21,6 @@ func (m *Member) surge(env Env, t *tenant) {
 	t.alarm, t.eager, t.surgedAt, m.shares.stale = math.Inf(1), true, env.Now, true
 	if t.now.calls == 1 && (t.windows == 0 || !m.shares.countsForecasts()) {
 		m.shares.capNewcomer(t)
-		m.shares.weight += t.weightHere
 		m.shares.join(t)
 	}
 	m.announce(env)
@@ -36,6 +35,7 @@ func (m *Member) plan(env Env) {
 	if len(m.table.tenants) > smallTable {
 		m.shares.replanAfter = m.table.calls + callsPerPlan*int64(len(m.table.tenants))
 	}
+	m.shares.spentAtPlan = m.credit.present.Spent + m.credit.present.waiting
 	m.gather()
 	m.shares.divide(env)
 	// Members split a share by forecasts on which they may differ, so they
@@ -93,29 +93,39 @@ func (t *tenant) stake() stake {
 // gather sums each tenant's stakes into one ramp for the likely demand and
 // one for the worst.
 func (m *Member) gather() {
-	m.shares.likely, m.shares.worst, m.shares.weight = m.shares.likely[:0], m.shares.worst[:0], 0
-	m.shares.withdrawn = 0
+	m.shares.likely, m.shares.worst, m.shares.withdrawn = m.shares.likely[:0], m.shares.worst[:0], 0
+	root := m.table.root
+	root.active, root.used = 0, 0
+	for _, b := range m.table.branches {
+		b.active, b.used = 0, 0
+	}
 	for _, t := range m.table.tenants {
-		sum, weight := t.stake(), t.weight
+		sum := t.stake()
+		if !t.local() {
+			t.weight = 0
+		}
 		here, demand := sum.used, sum.demand
 		for i := range t.remote {
 			s := m.stake(&t.remote[i])
 			sum.used, sum.reach, sum.high = sum.used+s.used, sum.reach+s.reach, sum.high+s.high
 			sum.called, demand = sum.called || s.called, demand+s.demand
 			if !t.local() {
-				weight = max(weight, t.remote[i].weight)
+				t.weight = max(t.weight, t.remote[i].weight)
 			}
 		}
 		t.usedElsewhere = int64(min(sum.used-here, float64(m.limit)))
-		slope := float64(weight)
-		if sum.called || m.shares.countsForecasts() && sum.high > 0 {
-			m.shares.weight += slope
-		} else if demand == 0 {
+		m.table.seat(t)
+		t.under.used += sum.used
+		if t.active = sum.called || m.shares.countsForecasts() && sum.high > 0; t.active {
+			t.under.active += t.slope
+		} else if demand == 0 && t.under == root {
 			m.shares.withdrawn += sum.used
 		}
-		m.shares.likely = append(m.shares.likely, ramp{slope, sum.used, sum.reach})
-		m.shares.worst = append(m.shares.worst, ramp{slope, sum.used, sum.high})
+		m.shares.likely = append(m.shares.likely, ramp{t.slope, sum.used, sum.reach})
+		m.shares.worst = append(m.shares.worst, ramp{t.slope, sum.used, sum.high})
 	}
+	m.table.sumUp(m.shares.likely)
+	m.shares.weight = root.active
 }
 
 // lookaheadPart is how much of the time left in the window the lookahead covers.

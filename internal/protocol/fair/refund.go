@@ -37,10 +37,7 @@ func (m *Member) RefundUsed(env Env, name string, amount int64) int64 {
 }
 
 func (m *Member) refund(env Env, name string, amount int64) int64 {
-	t, a := m.table.byName[name], m.credit.present
-	if t == nil {
-		t = m.table.overflow
-	}
+	t, a := m.table.serving(name), m.credit.present
 	if t == nil {
 		return 0
 	}

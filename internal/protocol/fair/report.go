@@ -5,13 +5,16 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/tenantpath"
 )
 
 const (
-	reportVersion = 1
+	// Release 1 reads only flat reports, so the other format is kept for those that need it.
+	flatReport, treeReport = 1, 2
 	// Names in a report are only for display, and are cut to this length.
 	maxLabelBytes = 64
 )
@@ -47,6 +50,9 @@ type Report struct {
 	// Held is the member's credit in the window, spent or not.
 	Held, Spent int64
 	Claims      []Claim
+	// Branches are the nodes above the claims, parents first, with paths cut at Separator.
+	Separator string
+	Branches  []Branch
 	// PostedMs is the board's stamp, and no part of the encoding.
 	PostedMs int64
 }
@@ -64,6 +70,24 @@ type Claim struct {
 	Next int64
 	// Grain is the smallest cost that the tenant asks for.
 	Grain int64
+	// Parent is a place in the report's Branches, from 1, or 0 at the top.
+	Parent  int64
+	HardCap HardCap
+}
+
+// Branch is a node with children, as the member last planned it.
+type Branch struct {
+	ID    TenantID
+	Label string
+	// Parent is as in a [Claim]. Share is over all members.
+	Parent, Weight, Share int64
+	HardCap               HardCap
+}
+
+// HardCap bounds a node's use in a window, if it is Set.
+type HardCap struct {
+	Limit int64
+	Set   bool
 }
 
 func (r *Report) numbers() [5]*int64 {
@@ -76,11 +100,21 @@ func (c *Claim) numbers() [8]*int64 {
 
 // Encode returns format 1: a version byte, the header, then claims to the end.
 // Ids take 8 bytes, and numbers and the lengths of strings are varints.
+//
+// A report with a separator or a hard cap takes format 2. That adds the separator and
+// the branches to the header, and a parent and a hard cap to each claim.
 func (r *Report) Encode() []byte {
-	out := append(make([]byte, 0, 64+48*len(r.Claims)), reportVersion)
+	version := byte(flatReport)
+	if r.Separator != "" || slices.ContainsFunc(r.Claims, func(c Claim) bool { return c.HardCap.Set }) {
+		version = treeReport
+	}
+	out := append(make([]byte, 0, 64+48*len(r.Claims)), version)
 	out = appendPart(out, r.Member, r.Region)
 	for _, number := range r.numbers() {
 		out = binary.AppendUvarint(out, uint64(*number))
+	}
+	if version == treeReport {
+		out = r.appendBranches(out)
 	}
 	for i := range r.Claims {
 		c := &r.Claims[i]
@@ -88,8 +122,30 @@ func (r *Report) Encode() []byte {
 		for _, number := range c.numbers() {
 			out = binary.AppendUvarint(out, uint64(*number))
 		}
+		if version == treeReport {
+			out = appendPlace(out, c.Parent, c.HardCap)
+		}
 	}
 	return out
+}
+
+func (r *Report) appendBranches(out []byte) []byte {
+	out = append(binary.AppendUvarint(out, uint64(len(r.Separator))), r.Separator...)
+	out = binary.AppendUvarint(out, uint64(len(r.Branches)))
+	for _, b := range r.Branches {
+		out = appendPart(out, uint64(b.ID), b.Label)
+		out = binary.AppendUvarint(binary.AppendUvarint(out, uint64(b.Weight)), uint64(b.Share))
+		out = appendPlace(out, b.Parent, b.HardCap)
+	}
+	return out
+}
+
+// appendPlace writes a hard cap as one more than its limit, and none as 0.
+func appendPlace(out []byte, parent int64, hardCap HardCap) []byte {
+	if out = binary.AppendUvarint(out, uint64(parent)); !hardCap.Set {
+		return append(out, 0)
+	}
+	return binary.AppendUvarint(out, uint64(hardCap.Limit)+1)
 }
 
 func appendPart(out []byte, id uint64, name string) []byte {
@@ -104,14 +160,17 @@ func ParseReport(body []byte, labels bool) (Report, error) {
 	if len(body) == 0 || body[0] == 0 {
 		return Report{}, errDamaged
 	}
-	if body[0] > reportVersion {
+	if body[0] > treeReport {
 		return Report{}, fmt.Errorf("%w: fair report version %d, and this release reads up to %d",
-			coordinator.ErrNewerFormat, body[0], reportVersion)
+			coordinator.ErrNewerFormat, body[0], treeReport)
 	}
 	in := reader{rest: body[1:]}
 	r := Report{Member: in.id(), Region: string(in.name())}
 	for _, number := range r.numbers() {
 		*number = in.number()
+	}
+	if body[0] == treeReport {
+		r.readBranches(&in, labels)
 	}
 	for len(in.rest) > 0 {
 		c := Claim{Tenant: TenantID(in.id())}
@@ -121,6 +180,9 @@ func ParseReport(body []byte, labels bool) (Report, error) {
 		for _, number := range c.numbers() {
 			*number = in.number()
 		}
+		if body[0] == treeReport {
+			c.Parent, c.HardCap = in.place(r.Branches)
+		}
 		c.Weight = min(max(c.Weight, 1), MaxWeight)
 		r.Claims = append(r.Claims, c)
 	}
@@ -128,6 +190,26 @@ func ParseReport(body []byte, labels bool) (Report, error) {
 		return Report{}, errDamaged
 	}
 	return r, nil
+}
+
+func (r *Report) readBranches(in *reader, labels bool) {
+	r.Separator = string(in.name())
+	for count := in.number(); count > 0 && !in.failed; count-- {
+		b := Branch{ID: TenantID(in.id())}
+		if label := in.name(); labels {
+			b.Label = string(label)
+		}
+		b.Weight, b.Share = min(max(in.number(), 1), MaxWeight), in.number()
+		b.Parent, b.HardCap = in.place(r.Branches)
+		depth := 1
+		for above := b.Parent; above > 0; above = r.Branches[above-1].Parent {
+			depth++
+		}
+		if depth >= tenantpath.MaxDepth || r.Separator == "" {
+			in.fail()
+		}
+		r.Branches = append(r.Branches, b)
+	}
 }
 
 // News is what one visit to the board brought.
@@ -158,9 +240,23 @@ type reader struct {
 	failed bool
 }
 
+func (r *reader) fail() { r.rest, r.failed = nil, true }
+
+// place reads a parent, which must be among the branches, and a hard cap.
+func (r *reader) place(branches []Branch) (parent int64, hardCap HardCap) {
+	if parent = r.number(); parent > int64(len(branches)) {
+		r.fail()
+		return 0, HardCap{}
+	}
+	if written := r.number(); written > 0 {
+		hardCap = HardCap{Limit: written - 1, Set: true}
+	}
+	return parent, hardCap
+}
+
 func (r *reader) take(count int64) []byte {
 	if count > int64(len(r.rest)) {
-		r.rest, r.failed = nil, true
+		r.fail()
 		return nil
 	}
 	taken := r.rest[:count]
@@ -180,7 +276,7 @@ func (r *reader) name() []byte { return r.take(r.number()) }
 func (r *reader) number() int64 {
 	value, size := binary.Uvarint(r.rest)
 	if size <= 0 || value > coordinator.MaxTotal {
-		r.rest, r.failed = nil, true
+		r.fail()
 		return 0
 	}
 	r.rest = r.rest[size:]

@@ -12,7 +12,7 @@ import (
 const (
 	// A tenant leaves the table after this many whole windows without a call.
 	idleWindows = 3
-	// At most this many of the tenants that share the overflow entry have their own spend recorded.
+	// At most this many of the tenants that share another's entry have their own spend recorded.
 	maxOverflowSpends = 1 << 16
 )
 
@@ -24,6 +24,7 @@ type table struct {
 	// tenants gives the entries a fixed order, so that a simulation repeats.
 	tenants  []*tenant
 	overflow *tenant
+	tree
 	// overflowSpends bounds a refund that comes with no receipt.
 	overflowSpends map[TenantID]int64
 	// calls counts checks, and lastCall is when the latest came.
@@ -67,9 +68,15 @@ type tenant struct {
 	paced   bool
 	outlook outlook
 
-	id     TenantID
-	name   string
-	weight int64
+	node
+	// The tenant divides the share of the branch under, with the weight slope.
+	under *branch
+	slope float64
+	// active: the tenant has a claim in this window, at some member.
+	active bool
+	// ceiling is the most that hard caps let it use, as of the last plan.
+	ceiling int64
+
 	idle   int
 	posted posting
 	remote []remoteClaim
@@ -86,12 +93,11 @@ func (t *tenant) headroom() int64 {
 }
 
 func newTable(policy *Policy) table {
-	return table{policy: policy, byName: map[string]*tenant{}, byID: map[TenantID]*tenant{}, overflowSpends: map[TenantID]int64{}}
+	return table{policy: policy, tree: newTree(), byName: map[string]*tenant{}, byID: map[TenantID]*tenant{}, overflowSpends: map[TenantID]int64{}}
 }
 
-func (b *table) full() bool { return len(b.byName) >= b.policy.MaxTenants }
-
 func (b *table) reweigh() {
+	b.reweighBranches()
 	for _, t := range b.tenants {
 		if t.local() {
 			b.weigh(t)
@@ -99,35 +105,63 @@ func (b *table) reweigh() {
 	}
 }
 
-func (b *table) weigh(t *tenant) {
-	var terms keyterms.Terms
-	if t.id != Overflow {
-		var found bool
-		if terms, found = b.policy.termsOf(t.name); !found && b.policy.Weight != nil {
-			terms.Weight = b.policy.Weight(t.name)
+// reweighBranches reports whether a weight has changed.
+func (b *table) reweighBranches() (changed bool) {
+	for _, br := range b.branches {
+		if weight := br.weight; br.name != "" {
+			b.weighBranch(br)
+			changed = changed || br.weight != weight
 		}
 	}
-	if terms.Blocked && !t.blocked {
+	return changed
+}
+
+func (b *table) weighBranch(br *branch) { br.blocked = b.readTerms(&br.node) }
+
+func (b *table) weigh(t *tenant) {
+	blocked := b.readTerms(&t.node)
+	if blocked && !t.blocked {
 		t.block()
 	}
-	t.weight, t.blocked = terms.Weight, terms.Blocked
-	if t.weight < 1 {
-		t.weight = b.policy.DefaultWeight
-	}
-	t.weight = min(max(t.weight, 1), MaxWeight)
+	t.blocked = blocked
+	b.seat(t)
 }
+
+// readTerms sets a node's weight and hard cap. Those above it must be up to date.
+func (b *table) readTerms(n *node) (blocked bool) {
+	var terms keyterms.Terms
+	if n.hardCap = (HardCap{}); n.id != Overflow {
+		var found bool
+		if terms, found = b.policy.termsOf(n.name); !found && b.policy.Weight != nil {
+			terms.Weight = b.policy.Weight(n.name)
+		}
+		if b.policy.Cap != nil {
+			n.hardCap.Limit, n.hardCap.Set = b.policy.Cap(n.name)
+		}
+	}
+	if n.weight = min(terms.Weight, MaxWeight); n.weight < 1 {
+		n.weight = b.defaultWeight()
+	}
+	return terms.Blocked || n.parent.blocked
+}
+
+func (b *table) defaultWeight() int64 { return min(max(b.policy.DefaultWeight, 1), MaxWeight) }
 
 // enter returns the entry for a name that is not in the table.
 func (b *table) enter(name string, position float64) *tenant {
 	var t *tenant
-	switch {
-	case !b.full():
-		t = b.entry(IDOf(name))
-		if t.local() {
+	switch name, own := b.entryName(name); {
+	case own:
+		if t = b.byName[name]; t != nil {
+			return t
+		}
+		if t = b.entry(IDOf(name)); t.local() {
 			return t // Two names with one id share an entry.
 		}
 		t.name = strings.Clone(name)
 		b.byName[t.name] = t
+		b.countPath(t.name, 1)
+		b.attach(t, true)
 	case b.overflow != nil:
 		return b.overflow
 	default:
@@ -143,16 +177,16 @@ func (b *table) enter(name string, position float64) *tenant {
 func (b *table) entry(id TenantID) *tenant {
 	t := b.byID[id]
 	if t == nil {
-		t = &tenant{id: id}
+		t = &tenant{node: node{id: id, parent: b.root}, under: b.root, ceiling: coordinator.MaxLimit}
 		b.byID[id] = t
 		b.tenants = append(b.tenants, t)
 	}
 	return t
 }
 
-// noteSpend records a change in what a name has spent, if it shares the overflow entry.
+// noteSpend records a change in what a name has spent, if it shares an entry that is not its own.
 func (b *table) noteSpend(t *tenant, name string, change int64) {
-	if t != b.overflow {
+	if t != b.overflow && t.name == name {
 		return
 	}
 	id := IDOf(name)
@@ -175,6 +209,7 @@ func (b *table) endWindows(count int64) {
 		delete(b.byID, t.id)
 		return true
 	})
+	b.prune()
 }
 
 func (b *table) endWindow(t *tenant) {
@@ -192,7 +227,9 @@ func (b *table) endWindow(t *tenant) {
 	}
 	if t == b.overflow {
 		b.overflow = nil
+	} else {
+		delete(b.byName, t.name)
+		b.countPath(t.name, -1)
 	}
-	delete(b.byName, t.name)
-	*t = tenant{id: t.id, remote: t.remote}
+	*t = tenant{node: node{id: t.id, parent: t.parent, hardCap: t.hardCap}, under: t.parent, remote: t.remote}
 }
