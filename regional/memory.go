@@ -22,12 +22,15 @@ type Memory struct {
 	books   map[ledger.BookID]*book
 	sweptMs int64
 	stocks  stockTable
+	// records are the reservations, by when they end and then by name.
+	records map[int64]map[string]Record
 }
 
 var (
 	_ RegionalEscrow    = (*Memory)(nil)
 	_ OverdraftRefunder = (*Memory)(nil)
 	_ StockCounter      = (*Memory)(nil)
+	_ ReservationKeeper = (*Memory)(nil)
 )
 
 type book struct {
@@ -38,7 +41,8 @@ type book struct {
 
 type balance struct {
 	Balance
-	// carried was refilled under holder ids that have retired, and cannot be released.
+	// carried was refunded, or refilled under holder ids that have retired. No more is
+	// released than the present id was refilled with.
 	carried int64
 	record  ledger.Record
 }
@@ -46,7 +50,7 @@ type balance struct {
 // NewMemory returns an empty escrow.
 func NewMemory() *Memory {
 	return &Memory{
-		epoch: coordinator.NewEpoch(0, rand.Uint64()), books: map[ledger.BookID]*book{},
+		epoch: coordinator.NewEpoch(0, rand.Uint64()), books: map[ledger.BookID]*book{}, records: map[int64]map[string]Record{},
 		stocks: stockTable{stocks: map[coordinator.StockID]map[string]*stockEntry{}},
 	}
 }
@@ -65,6 +69,7 @@ func (m *Memory) open(id ledger.BookID, nowMs int64) *book {
 	if max(nowMs-m.sweptMs, m.sweptMs-nowMs) >= 1000 {
 		m.sweptMs = nowMs
 		maps.DeleteFunc(m.books, func(id ledger.BookID, _ *book) bool { return id.Window.EndMs+keepFinishedMs <= nowMs })
+		m.dropEndedRecords(nowMs)
 		m.stocks.tick()
 		m.stocks.sweep(sweepSlack)
 	}

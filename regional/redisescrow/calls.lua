@@ -2,6 +2,7 @@
 -- seed and the last epoch that the caller saw, then entries that each start with
 -- the number of a key and a window. A reply is the epoch, then one part an entry.
 -- A draw on stocks has stock requests instead, and their clock follows the epoch.
+-- Swaps have entries of their own too; see records.lua.
 
 local KEEP_FINISHED_MS = 10000
 -- Allows for a caller's clock being a lower bound.
@@ -99,7 +100,7 @@ local function serveDraw(message, position, book, startMs, endMs, at)
   return position, packReply(outcome, granted, free)
 end
 
-local DRAW_STOCKS = 7
+local DRAW_STOCKS, SWAP = 7, 8
 
 local function neverFenced()
   return 0, 0
@@ -119,6 +120,8 @@ local replies = serveCalls(function(message, position, keysBefore)
   end
   if kind == DRAW_STOCKS then
     return epoch .. pack('<i8', stocksClockMs) .. serveStocks(message, position, keysBefore, {nowMs = stocksClockMs, region = 0}, neverFenced)
+  elseif kind == SWAP then
+    return epoch .. serveSwaps(message, position, keysBefore, at, KEEP_FINISHED_MS)
   end
   local parts = {epoch}
   while position <= #message do

@@ -28,10 +28,12 @@ const format = 1
 var (
 	//go:embed balance.lua
 	balanceLua string
+	//go:embed records.lua
+	recordsLua string
 	//go:embed calls.lua
 	callsLua string
 
-	script = redisstore.NewScript("escrow", format, redisledger.Lua(), redisledger.StocksLua(), balanceLua, callsLua)
+	script = redisstore.NewScript("escrow", format, redisledger.Lua(), redisledger.StocksLua(), balanceLua, recordsLua, callsLua)
 )
 
 // Escrow implements [regional.RegionalEscrow]. It is safe for concurrent use.
@@ -46,6 +48,7 @@ var (
 	_ regional.RegionalEscrow    = (*Escrow)(nil)
 	_ regional.OverdraftRefunder = (*Escrow)(nil)
 	_ regional.StockCounter      = (*Escrow)(nil)
+	_ regional.ReservationKeeper = (*Escrow)(nil)
 )
 
 // Open connects to the store that a URL names. It takes the URLs of

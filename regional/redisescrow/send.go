@@ -22,6 +22,7 @@ const (
 	callRefundOverdraft
 	callDraw
 	callDrawStocks
+	callSwap
 )
 
 // hashKinds names the hashes that each kind of call works on.

@@ -40,7 +40,7 @@ func drawStock(t *testing.T, e *Escrow) regional.StockDraw {
 
 // fakeTimeScript is the real script, with the test's clock in place of Redis's.
 var fakeTimeScript = redisstore.NewScript("escrow", format, "server.nowMs = tonumber(call('GET', 'now'))",
-	redisledger.Lua(), redisledger.StocksLua(), balanceLua, callsLua)
+	redisledger.Lua(), redisledger.StocksLua(), balanceLua, recordsLua, callsLua)
 
 func openWithClock(t *testing.T, server *fleet.Redis, query string) (e *Escrow, setClock func(ms int64)) {
 	client := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: patience})
