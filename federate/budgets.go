@@ -22,6 +22,8 @@ type budget struct {
 	// owed is cost above the reservation that waits for the coordinator.
 	owed       int64
 	settlement Settlement
+	// gone says that its policy was removed before it was settled.
+	gone bool
 }
 
 // limiterNow is the policy that has the budget's name now, which after a
@@ -108,10 +110,10 @@ func decideDebit(ctx context.Context, charges []charge) (granted int64, decision
 
 // settlement sums up the budgets' own. A shadow budget is left out if there is another kind.
 func (r *reservation) settlement() (sum Settlement) {
-	enforced := slices.ContainsFunc(r.budgets, func(b budget) bool { return !b.state.Shadow })
+	enforced := slices.ContainsFunc(r.budgets, func(b budget) bool { return !b.gone && !b.state.Shadow })
 	first := true
 	for i := range r.budgets {
-		if b := &r.budgets[i]; !enforced || !b.state.Shadow {
+		if b := &r.budgets[i]; !b.gone && (!enforced || !b.state.Shadow) {
 			if first || b.settlement.Charged < sum.Charged {
 				sum.Charged, first = b.settlement.Charged, false
 			}

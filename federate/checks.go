@@ -175,7 +175,13 @@ func newCharges(checks []Check) []charge {
 }
 
 func takeCharges(ctx context.Context, charges []charge, partial bool) error {
-	waited, err := takeRound(ctx, charges, check.Ask{Partial: partial}, 0)
+	_, err := takeCapped(ctx, charges, partial, 0, boundaryRetries)
+	return err
+}
+
+// takeFromMeters asks each charge's own meter. After an error nothing is spent.
+func takeFromMeters(ctx context.Context, charges []charge, partial bool, waited time.Duration) (time.Duration, error) {
+	waited, err := takeRound(ctx, charges, check.Ask{Partial: partial}, waited)
 	for err == nil && slices.ContainsFunc(charges, func(c charge) bool { return c.taken.Reason == check.NoAllowance }) {
 		undoOvertakers(ctx, charges)
 		waited, err = takeRound(ctx, charges, check.Ask{Partial: partial, Leased: true}, waited)
@@ -183,7 +189,7 @@ func takeCharges(ctx context.Context, charges []charge, partial bool) error {
 	if err != nil {
 		withdrawAll(ctx, charges)
 	}
-	return err
+	return waited, err
 }
 
 func withdrawAll(ctx context.Context, charges []charge) {

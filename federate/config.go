@@ -169,6 +169,8 @@ type settings struct {
 	Config
 	engine    meter.Settings
 	overrides *pattern.Table[int64]
+	// caps is nil unless the policy has some.
+	caps *capSettings
 }
 
 func (g *Group) newSettings(c *Config) (*settings, error) {
@@ -204,7 +206,10 @@ func (g *Group) newSettings(c *Config) (*settings, error) {
 		s.addStock()
 	}
 	if s.Fair != nil {
-		return s, s.joinPool(g.store, g.region)
+		if err := s.joinPool(g.store, g.region); err != nil {
+			return nil, err
+		}
+		return s, g.addCaps(s)
 	}
 	return s, nil
 }

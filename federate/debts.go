@@ -52,6 +52,7 @@ func (d *debts) takeAll() (all []debt) {
 // reports whether some is still owed.
 func (b *budget) pay(c *charge) (stillOwed bool) {
 	paid := c.taken.Receipt.Taken
+	c.cutCaps(paid)
 	c.Limiter.counts.admitted.Add(paid)
 	b.settlement.Charged, b.owed = b.settlement.Charged+paid, c.Cost-paid
 	if c.taken.Reason != check.Unavailable {

@@ -24,6 +24,8 @@ type charge struct {
 	overdrawn int64
 	window    coordinator.Window
 	incurred  bool
+	// caps has a charge under the hidden policy for each of the tenant's capped nodes.
+	caps []charge
 }
 
 // decide sets the decision, under the policy's outage and shadow settings.
@@ -86,7 +88,18 @@ func (c *charge) undo(ctx context.Context, amount int64) int64 {
 		c.overdrawn -= back
 		c.Limiter.group.uplink.RefundOverdraft(ctx, c.overdraft(back))
 	}
+	for i := range c.caps {
+		c.caps[i].taken.Undo(amount)
+	}
 	return c.taken.Undo(amount)
+}
+
+// expectRefunds tells the payers that a reservation on the charge opened (+1) or ended (-1).
+func (c *charge) expectRefunds(change int32) {
+	c.taken.ExpectRefunds(change)
+	for i := range c.caps {
+		c.caps[i].taken.ExpectRefunds(change)
+	}
 }
 
 // withdraw undoes all of a check whose call was not admitted after all, and says how much
@@ -95,6 +108,7 @@ func (c *charge) withdraw(ctx context.Context) (back int64) { return c.cutTo(ctx
 
 // cutTo is withdraw for all but keep.
 func (c *charge) cutTo(ctx context.Context, keep int64) (back int64) {
+	c.cutCaps(keep)
 	if extra := min(c.overdrawn, c.overdrawn+c.taken.Receipt.Taken-keep); extra > 0 {
 		c.overdrawn -= extra
 		c.Limiter.group.uplink.RefundOverdraft(ctx, c.overdraft(extra))
@@ -151,8 +165,12 @@ func reasonOf(t *meter.Taken) Reason {
 	}[t.Reason]
 }
 
-// record counts the decision and shows it to the observer.
+// record counts the decision and shows it to the observer. It also frees caps that were
+// held for an admission in an outage, if there was none.
 func (c *charge) record() {
+	if c.decision.Reason != ReasonDegraded || c.incurred {
+		c.cutCaps(c.taken.Receipt.Taken)
+	}
 	c.Limiter.counts.decided(c.decision.Reason, c.taken.Receipt.Taken)
 	if c.taken.Waited {
 		c.Limiter.counts.waited.Add(1)

@@ -43,6 +43,11 @@ type Fair struct {
 	// times a second, so its answers may change. It must be quick, give every
 	// process the same answer, and not call the limiter. Below 1 means DefaultWeight.
 	Weight func(tenant string) int64
+	// Caps bounds what a tenant, or with a Separator a node and all beneath it, is admitted
+	// in a window over all regions. A pattern gives each match a cap of its own. A cap counts
+	// what is spent once it is set, so it holds in full from the next window. Every process
+	// needs the same Caps, whose ledgers are under the policy name "caps:" + Name.
+	Caps map[string]int64
 	// DefaultWeight is for all other tenants. The default is 1.
 	DefaultWeight int64
 	Reserve       Reserve
@@ -103,7 +108,7 @@ func (f *Fair) validate(c *Config) error {
 	case c.MaxKeys != 0:
 		return errors.New("a fair policy takes Fair.MaxTenants instead of MaxKeys")
 	}
-	return nil
+	return f.validateCaps()
 }
 
 // joinPool makes the policy a member of the pool with its name in the store.

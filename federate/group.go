@@ -118,6 +118,9 @@ func (g *Group) Set(config Config) (*Limiter, error) {
 	if g.closed.Load() {
 		return nil, ErrClosed
 	}
+	if err := g.refuseCapsName(s); err != nil {
+		return nil, err
+	}
 	l := g.Limiter(s.Name)
 	if l == nil {
 		l = &Limiter{group: g, name: s.Name}

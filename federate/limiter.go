@@ -1,6 +1,7 @@
 package federate
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,8 @@ type Limiter struct {
 type limiterState struct {
 	*settings
 	meter meter.Meter
+	// capped is the hidden policy of the caps, if there are any.
+	capped *limiterState
 }
 
 // New returns a limiter with a group to itself. It does not wait for the coordinator.
@@ -52,7 +55,7 @@ func New(coord coordinator.GlobalCoordinator, config Config) (*Limiter, error) {
 func (l *Limiter) apply(s *settings) {
 	old := l.state.Load()
 	l.estimator.configure(s)
-	next := &limiterState{settings: s}
+	next := &limiterState{settings: s, capped: l.applyCaps(old, s)}
 	switch {
 	case old != nil && old.meter.Revise(&s.engine):
 		next.meter = old.meter
@@ -64,14 +67,25 @@ func (l *Limiter) apply(s *settings) {
 		next.meter = l.group.keys.NewTable(&s.engine, &l.counts.meter)
 	}
 	l.state.Store(next)
-	if old != nil && old.meter != next.meter {
-		old.meter.Close()
+	if old != nil {
+		old.closeFor(next)
+	}
+}
+
+// closeFor closes the meters that next, which may be nil, does not go on using.
+func (s *limiterState) closeFor(next *limiterState) {
+	next = cmp.Or(next, &limiterState{})
+	if s.meter != next.meter {
+		s.meter.Close()
+	}
+	if s.capped != nil {
+		s.capped.closeFor(next.capped)
 	}
 }
 
 func (l *Limiter) shut() {
 	if !l.closed.Swap(true) {
-		l.state.Load().meter.Close()
+		l.state.Load().closeFor(nil)
 	}
 }
 
@@ -107,6 +121,11 @@ func (l *Limiter) Check(ctx context.Context, key string, cost int64) (Decision, 
 		// Built here, because copying a Decision out of a call costs a fifth of a check.
 		return Decision{Allowed: true, Limit: limit, Remaining: remaining, ResetAtMs: resetAtMs}, nil
 	}
+	if state.caps != nil {
+		if limit, remaining, resetAtMs := state.admitCapped(key, cost); limit > 0 {
+			return state.admitted(key, cost, limit, remaining, resetAtMs), nil
+		}
+	}
 	c, err := l.take(ctx, key, check.Ask{Cost: cost})
 	if err != nil {
 		return Decision{}, err
@@ -134,6 +153,11 @@ func (l *Limiter) take(ctx context.Context, key string, ask check.Ask) (charge, 
 		c := charge{Check: Check{l, key, ask.Cost}, state: l.state.Load()}
 		if err := c.state.refusePermit(ask.Cost); err != nil {
 			return charge{}, err
+		}
+		if c.state.hasCapOver(key) {
+			charges := []charge{c}
+			err := takeCharges(ctx, charges, ask.Partial)
+			return charges[0], err
 		}
 		ask.Abandoned = ctx.Err() != nil
 		var waits *meter.WaitSet

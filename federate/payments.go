@@ -29,6 +29,7 @@ func DebitBatch(ctx context.Context, checks []Check) ([]Payment, error) {
 func Collect(ctx context.Context, checks []Check) ([]Payment, error) {
 	return payAll(ctx, checks, func(c *charge) {
 		c.decision = c.describe()
+		c.cutCaps(c.taken.Receipt.Taken)
 		c.Limiter.counts.admitted.Add(c.taken.Receipt.Taken)
 	})
 }

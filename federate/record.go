@@ -1,6 +1,9 @@
 package federate
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 // progress is the part of a reservation that changes.
 type progress struct {
@@ -149,12 +152,18 @@ func (r *reservation) trySettle(ctx context.Context, debited, total int64) (made
 		withdrawAll(ctx, charges)
 		return false, err
 	}
-	// A budget that is gone can pay nothing.
 	for i := range r.budgets {
-		r.budgets[i].settlement = Settlement{Shortfall: owed}
+		// A budget that is gone limits nothing, unless it is the reservation's own.
+		switch b := &r.budgets[i]; {
+		case slices.Contains(payers, b):
+		case i == 0:
+			b.settlement.Shortfall = owed
+		default:
+			b.gone = true
+		}
 	}
 	for i, b := range payers {
-		if b.settlement.Shortfall = 0; b.pay(&charges[i]) {
+		if b.pay(&charges[i]) {
 			g.debts.add(debt{b, r})
 		}
 	}

@@ -50,6 +50,11 @@ func newReservation(charges []charge, predicted int64, permit string) *reservati
 		b := &r.budgets[i]
 		b.charge, b.Key = charges[i], strings.Clone(charges[i].Key)
 		b.taken.Key = b.Key
+		for j := range b.caps {
+			node := &b.caps[j]
+			node.Key = strings.Clone(node.Key)
+			node.taken.Key = node.Key
+		}
 	}
 	r.record = &localRecord{of: r}
 	return r
@@ -57,7 +62,7 @@ func newReservation(charges []charge, predicted int64, permit string) *reservati
 
 func (r *reservation) expectRefunds(change int32) {
 	for i := range r.budgets {
-		r.budgets[i].taken.ExpectRefunds(change)
+		r.budgets[i].expectRefunds(change)
 	}
 }
 
@@ -142,7 +147,7 @@ func (b *reservations) settle(r *reservation) {
 	}
 	// A settled reservation is kept for a while, and must not keep an evicted key with it.
 	for i := range r.budgets {
-		r.budgets[i].taken = meter.Taken{}
+		r.budgets[i].taken, r.budgets[i].caps = meter.Taken{}, nil
 	}
 }
 

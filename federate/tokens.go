@@ -15,6 +15,11 @@ func (l *Limiter) Debit(ctx context.Context, key string, cost int64) (granted in
 	if limit, remaining, resetAtMs := state.meter.Admit(key, cost); limit > 0 {
 		return cost, state.admitted(key, cost, limit, remaining, resetAtMs), nil
 	}
+	if state.caps != nil {
+		if limit, remaining, resetAtMs := state.admitCapped(key, cost); limit > 0 {
+			return cost, state.admitted(key, cost, limit, remaining, resetAtMs), nil
+		}
+	}
 	c, err := l.take(ctx, key, check.Ask{Cost: cost, Partial: true})
 	if err != nil {
 		return 0, Decision{}, err
@@ -37,7 +42,7 @@ func (l *Limiter) Refund(key string, cost int64) (int64, error) {
 	if err := state.refusePermit(cost); err != nil {
 		return 0, err
 	}
-	return state.meter.Refund(key, cost), nil
+	return l.refund(state, key, cost), nil
 }
 
 // Estimate describes a call whose cost is known only when it ends.
@@ -111,6 +116,11 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 // largestCost is the most that could be admitted for a key at once.
 func (s *settings) largestCost(key string) int64 {
 	limit := s.engine.TermsOf(key).Limit
+	if s.caps != nil {
+		for _, most := range s.caps.Over(key) {
+			limit = min(limit, most)
+		}
+	}
 	if s.engine.Stock == nil {
 		return limit
 	}

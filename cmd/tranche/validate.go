@@ -87,6 +87,9 @@ func printPolicies(w io.Writer, set *policy.Set) error {
 		if len(p.PlanFigures()) > 0 {
 			cells = append(cells, describePolicyPlans(p))
 		}
+		if p.HasCaps() {
+			cells = append(cells, "caps: "+listFigures(p.Fair.Caps))
+		}
 		if p.History != nil {
 			cells = append(cells, fmt.Sprintf("history %d", *p.History))
 		}
@@ -103,9 +106,13 @@ func describePolicyPlans(p *policy.Policy) string {
 	if p.Kind() == policy.KindFair {
 		label = "weights of plans: "
 	}
-	var plans []string
-	for _, plan := range slices.Sorted(maps.Keys(figures)) {
-		plans = append(plans, fmt.Sprintf("%s %d", plan, figures[plan]))
+	return label + listFigures(figures)
+}
+
+func listFigures(figures map[string]int64) string {
+	var entries []string
+	for _, name := range slices.Sorted(maps.Keys(figures)) {
+		entries = append(entries, fmt.Sprintf("%s %d", name, figures[name]))
 	}
-	return label + safetext.List(plans, mostNamed)
+	return safetext.List(entries, mostNamed)
 }

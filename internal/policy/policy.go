@@ -13,6 +13,7 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/calendar"
+	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/policy/rules"
 )
 
@@ -58,6 +59,8 @@ type Policy struct {
 	Fair *Fair `json:"fair,omitempty"`
 	// Reservation is nil unless the file tunes the learned reservation.
 	Reservation *Reservation `json:"reservation,omitempty"`
+	// ofCaps marks the result of CapsPolicy.
+	ofCaps bool
 }
 
 // Kind says what a policy's limit applies to.
@@ -114,7 +117,20 @@ func (p *Policy) PlanFigures() map[string]int64 {
 }
 
 // TakesSettings reports whether a key's plan, block and other settings apply under the policy.
-func (p *Policy) TakesSettings() bool { return !p.LimitInKey && (!p.Imported() || !p.Auxiliary()) }
+func (p *Policy) TakesSettings() bool {
+	return !p.LimitInKey && !p.ofCaps && (!p.Imported() || !p.Auxiliary())
+}
+
+// HasCaps reports whether the policy is a fair one with hard caps.
+func (p *Policy) HasCaps() bool { return p.Fair != nil && len(p.Fair.Caps) > 0 }
+
+// CapsPolicy returns the hidden policy whose keys are a fair one's capped nodes. It is in no
+// [Set], and its Limit is for a node that has no cap.
+func (p *Policy) CapsPolicy() *Policy {
+	hidden := &Policy{Name: caps.PolicyName(p.Name), Limit: p.Limit, Window: p.Window, Settings: DefaultSettings(), ofCaps: true}
+	hidden.AllowanceOff, hidden.RideThrough, hidden.OnStateLoss = true, p.RideThrough, p.OnStateLoss
+	return hidden
+}
 
 // KeptWindows is how many ended windows keep their usage.
 func (p *Policy) KeptWindows() int {
@@ -237,7 +253,9 @@ type Fair struct {
 	// Weights maps exact tenants and * patterns to weights, for pattern.New.
 	Weights map[string]int64 `json:"weights,omitempty"`
 	// Plans maps a plan's name to its weight.
-	Plans         map[string]int64 `json:"plans,omitempty"`
+	Plans map[string]int64 `json:"plans,omitempty"`
+	// Caps maps exact nodes and * patterns to hard caps, for caps.New.
+	Caps          map[string]int64 `json:"caps,omitempty"`
 	DefaultWeight int64            `json:"defaultWeight"`
 	Reserve       Reserve          `json:"reserve"`
 	MaxTenants    int64            `json:"maxTenants"`

@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/policy/rules"
 	"github.com/tranche/tranche/internal/protocol/tenantpath"
 	"github.com/tranche/tranche/internal/safetext"
@@ -144,6 +145,9 @@ func (f *Fair) validatePaths() error {
 		if err := tenantpath.CheckNode(node, f.Separator); err != nil {
 			return invalid("fair", "in weights, %v", err)
 		}
+	}
+	if err := caps.Check(f.Caps, f.Separator); err != nil {
+		return invalid("fair", "in caps, %v", err)
 	}
 	return nil
 }

@@ -30,6 +30,7 @@ var layers = []layer{
 	{"internal/sheet", "internal/safetext"},
 	{"internal/calllog", "internal/safetext internal/sheet"},
 	{"internal/policy/pattern", ""},
+	{"internal/policy/caps", "internal/policy/pattern internal/protocol/tenantpath"},
 	{"internal/ideal", "coordinator"},
 
 	{"regional", "coordinator internal/protocol/..."},
@@ -42,9 +43,9 @@ var layers = []layer{
 	{"regional/... regionpool/...", "coordinator/... internal/protocol/... internal/store/..."},
 
 	{"internal/engine/...", "coordinator internal/protocol/... regional"},
-	{"federate", "coordinator coordinator/memcoord internal/engine/... internal/policy/pattern internal/protocol/... regional regionpool"},
+	{"federate", "coordinator coordinator/memcoord internal/engine/... internal/policy/caps internal/policy/pattern internal/protocol/... regional regionpool"},
 
-	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/pattern internal/protocol/stock internal/protocol/tenantpath internal/safetext"},
+	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/caps internal/policy/pattern internal/protocol/stock internal/protocol/tenantpath internal/safetext"},
 	{"internal/account", "coordinator gen/... internal/calendar internal/policy internal/policy/pattern internal/protocol/keyterms"},
 	{"internal/usage", "coordinator gen/... internal/pause internal/policy internal/protocol/keyterms"},
 	{"internal/policy/enforce", "coordinator coordinator/remote federate gen/... internal/account internal/policy internal/protocol/keyterms"},

@@ -40,7 +40,7 @@ func (s *Server) storeStatus(ctx context.Context) (coordinator.Backend, *coordin
 
 // find returns a policy's rule, or an error fit for an RPC.
 func (r *rules) find(name string) (*rule, error) {
-	if rule := r.byName[name]; rule != nil {
+	if rule := r.byName[name]; rule != nil && rule.caps == nil {
 		return rule, nil
 	}
 	switch {

@@ -17,13 +17,21 @@ const (
 	recallPause    = 20 * time.Millisecond
 )
 
-// LeaseThroughRecalls is Lease for a caller that would not ask again for awaited credit.
+// LeaseThroughRecalls is Lease for a caller of release 1, which would not ask again for awaited
+// credit, and knows no caps.
 func (s *Server) LeaseThroughRecalls(ctx context.Context, batch coordinator.Batch) (coordinator.Result, error) {
+	if len(batch.Requests) > 0 {
+		if err := s.load(ctx); err != nil {
+			return coordinator.Result{}, err
+		}
+	}
+	barred := s.barFromCapped(batch.Requests)
 	requests := slices.Clone(batch.Requests)
 	result, err := s.Lease(ctx, batch)
 	if err != nil {
 		return result, err
 	}
+	fenceBarred(barred, requests, result.Replies)
 	batch.Seats, batch.Stocks = nil, nil
 	for deadline := time.Now().Add(recallPatience); ; {
 		var short []int

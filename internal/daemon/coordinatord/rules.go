@@ -12,6 +12,7 @@ import (
 	"github.com/tranche/tranche/internal/account"
 	"github.com/tranche/tranche/internal/engine/kindguard"
 	"github.com/tranche/tranche/internal/policy"
+	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/protocol/seat"
 	"github.com/tranche/tranche/internal/protocol/stock"
 	"github.com/tranche/tranche/internal/safetext"
@@ -44,6 +45,8 @@ type rule struct {
 	// setAside is 0 for a policy with no allowances. digest is what a seat's holder must show.
 	setAside int64
 	digest   uint64
+	// caps is nil unless this is the hidden policy of a fair one.
+	caps *caps.Table
 }
 
 func newRule(p *policy.Policy, past pastHorizon) *rule {
@@ -107,7 +110,9 @@ func (s *Server) adopt(set *policy.Set, revision int) error {
 			next.limitInKey[p.Name] = next.byName[p.Name].limits
 		}
 	}
+	next.addCapRules()
 	if last := s.rules.Load(); last != nil {
+		s.logNewCaps(last, next)
 		next.restarts = restartsBetween(last, next, time.Now().UnixMilli())
 	}
 	if last := s.rules.Swap(next); last != nil {
@@ -163,7 +168,7 @@ func (s *Server) warnings(status *coordinator.Status) []string {
 	if trouble := s.registry.Trouble(); trouble != nil && status.NowMs != 0 {
 		warnings = append(warnings, "changes to keys are not being followed: "+trouble.Error())
 	}
-	warnings = append(warnings, s.sourceWarnings()...)
+	warnings = slices.Concat(warnings, s.sourceWarnings(), s.capWarnings(rules))
 	// With no data directory, nobody remembers a memory store after it is gone.
 	forgetful := status.FencesOnRestart || status.Backend == "memory" && s.config.DataDir != ""
 	var exposed []string

@@ -71,6 +71,8 @@ type Server struct {
 	rules atomic.Pointer[rules]
 	// policyError is why the files as they stand are not in force.
 	policyError atomic.Pointer[error]
+	// barredAtMs is about when a caller of release 1 last asked under a policy with caps.
+	barredAtMs atomic.Int64
 	// store is nil until the back end is open, and fenced if that was asked for.
 	store    atomic.Pointer[coordinator.Backend]
 	health   health

@@ -118,6 +118,19 @@ func (f *Meter) Admit(key string, cost int64) (limit, remaining, resetAtMs int64
 	return limit, min(remaining, limit), resetAtMs
 }
 
+// AdmitCapped is Admit for a call whose hard caps have paid, in the window that ends at
+// capsEndMs. Admit refuses a tenant that has any.
+func (f *Meter) AdmitCapped(key string, cost, capsEndMs int64) (limit, remaining int64) {
+	env := f.lock()
+	limit, remaining, _, admitted := f.member.AdmitCapped(env, key, cost, capsEndMs)
+	f.mu.Unlock()
+	if !admitted {
+		return 0, 0
+	}
+	f.counts.AdmitWarm(0, cost)
+	return limit, min(remaining, limit)
+}
+
 // Receipt implements [meter.Meter].
 func (f *Meter) Receipt(key string, cost, resetAtMs int64) meter.Taken {
 	return meter.Admitted(f, key, cost, resetAtMs)

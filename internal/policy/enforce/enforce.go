@@ -54,7 +54,7 @@ func Config(p *policy.Policy) federate.Config {
 	}
 	if f := p.Fair; f != nil {
 		config.MaxKeys = 0
-		config.Fair = &federate.Fair{Separator: f.Separator, Weights: f.Weights, DefaultWeight: f.DefaultWeight, MaxTenants: int(f.MaxTenants)}
+		config.Fair = &federate.Fair{Separator: f.Separator, Weights: f.Weights, Caps: f.Caps, DefaultWeight: f.DefaultWeight, MaxTenants: int(f.MaxTenants)}
 		if f.Reserve == policy.ReserveWindow {
 			config.Fair.Reserve = federate.ReserveWindow
 		}

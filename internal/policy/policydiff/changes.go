@@ -128,7 +128,8 @@ func compare(from, to *policy.Policy) (details []string) {
 		compareTables("plans", from.Plans, to.Plans),
 		compareTables("overrides", from.Overrides, to.Overrides),
 		compareTables("fair.plans", fairOf(from).Plans, fairOf(to).Plans),
-		compareTables("fair.weights", fairOf(from).Weights, fairOf(to).Weights))
+		compareTables("fair.weights", fairOf(from).Weights, fairOf(to).Weights),
+		compareTables("fair.caps", fairOf(from).Caps, fairOf(to).Caps))
 }
 
 type setting struct{ key, value string }

@@ -14,6 +14,7 @@ import (
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/calendar"
 	"github.com/tranche/tranche/internal/policy"
+	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/policy/yamlfile"
 	"github.com/tranche/tranche/internal/safetext"
 )
@@ -44,16 +45,22 @@ func parseFile(s *policy.Set, file yamlfile.File) (map[string]policy.Settings, e
 		policies.Failf("the file has no policies: to serve none, write `policies: []`")
 	}
 
-	lines := map[string]int{}
+	lines, capped := map[string]int{}, map[string]bool{}
 	for _, item := range policies.Items() {
 		p := parsePolicy(item.Named("a policy"))
 		if first, repeated := lines[p.Name]; repeated {
 			item.Failf("the policy name %s is repeated: it is also on line %d", safetext.Quote(p.Name), first)
 		}
+		if fair, isHidden := caps.FairName(p.Name); isHidden && capped[fair] {
+			item.Failf("the policy name %s is kept for the caps of the policy on line %d", safetext.Quote(p.Name), lines[fair])
+		}
+		if line, taken := lines[caps.PolicyName(p.Name)]; taken && p.HasCaps() {
+			item.Failf("the caps of this policy need the name %s, which the policy on line %d has", safetext.Quote(caps.PolicyName(p.Name)), line)
+		}
 		if item.Failed() {
 			break
 		}
-		lines[p.Name] = item.Line()
+		lines[p.Name], capped[p.Name] = item.Line(), p.HasCaps()
 		s.Policies = append(s.Policies, p)
 	}
 	defaults := parseEnvoySection(s, envoy, lines)
@@ -172,7 +179,7 @@ func parseFair(v yamlfile.Value) *policy.Fair {
 		v.Failf("fair has no value: for equal weights, write `fair: {}`")
 	}
 	const mostTenants = 1_000_000
-	fields := v.Fields("separator", "weights", "plans", "default_weight", "reserve", "max_tenants")
+	fields := v.Fields("separator", "weights", "caps", "plans", "default_weight", "reserve", "max_tenants")
 	separator := fields.Get("separator")
 	if separator.Present() && (separator.Empty() || separator.Text() == "") {
 		separator.Failf(`separator has no value: write separator: "/", or leave it out`)
@@ -181,6 +188,7 @@ func parseFair(v yamlfile.Value) *policy.Fair {
 		Separator:     separator.Text(),
 		Weights:       parseTable(fields.Get("weights"), "the weight", 1, policy.MaxWeight),
 		Plans:         parsePlans(fields.Get("plans"), "the weight", 1, policy.MaxWeight),
+		Caps:          parseTable(fields.Get("caps"), "the cap", 0, policy.MaxLimit),
 		DefaultWeight: positiveOr(fields.Get("default_weight"), policy.MaxWeight, 1),
 		Reserve:       yamlfile.Enum(fields.Get("reserve"), policy.ReserveForecast, policy.ReserveWindow),
 		MaxTenants:    positiveOr(fields.Get("max_tenants"), mostTenants, policy.DefaultMaxTenants),

@@ -28,8 +28,14 @@ type Call struct {
 // its forecast and cap and is covered by held credit, and otherwise changes nothing.
 // It never leaves the driver anything to do.
 func (m *Member) Admit(env Env, name string, cost int64) (limit, remaining, resetAtMs int64, admitted bool) {
+	return m.AdmitCapped(env, name, cost, 0)
+}
+
+// AdmitCapped is Admit for a call whose hard caps have paid, in the window that ends at
+// capsEndMs. Admit refuses a tenant that has any.
+func (m *Member) AdmitCapped(env Env, name string, cost, capsEndMs int64) (limit, remaining, resetAtMs int64, admitted bool) {
 	t, a := m.table.byName[name], m.credit.present
-	if t == nil || t.blocked || cost <= 0 || m.leaving() || m.shares.stale && m.table.calls >= m.shares.replanAfter {
+	if t == nil || t.blocked || t.capped && capsEndMs != m.window.EndMs || cost <= 0 || m.leaving() || m.shares.stale && m.table.calls >= m.shares.replanAfter {
 		return 0, 0, 0, false
 	}
 	m.shares.refresh(t)

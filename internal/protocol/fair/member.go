@@ -29,6 +29,9 @@ type Policy struct {
 	// Cap, which may be nil, gives a node's hard cap for one window. The member only plans
 	// with it, as a ceiling on the node's demand: another ledger must enforce it.
 	Cap func(node string) (limit int64, capped bool)
+	// Capped, which may be nil, reports whether any of a tenant's nodes has a hard cap, or is about
+	// to. The short cuts then admit it only once the driver has charged those.
+	Capped func(tenant string) bool
 	// Weight gives a node's weight among its siblings. DefaultWeight stands in for a result below
 	// 1, and is the weight of the overflow entry.
 	Weight        func(tenant string) int64

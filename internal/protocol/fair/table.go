@@ -39,6 +39,8 @@ type tenant struct {
 	// unrecorded is the part of used that the recorder has yet to hear of.
 	unrecorded int64
 	blocked    bool
+	// capped is the answer of Policy.Capped.
+	capped bool
 	// Using more than halfway is news for the other members that serve the tenant.
 	halfway int64
 	// Asking for more than alarm puts the last plan out of date.
@@ -123,7 +125,7 @@ func (b *table) weigh(t *tenant) {
 	if blocked && !t.blocked {
 		t.block()
 	}
-	t.blocked = blocked
+	t.blocked, t.capped = blocked, b.policy.Capped != nil && b.policy.Capped(t.name)
 	b.seat(t)
 }
 
