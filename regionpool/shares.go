@@ -7,6 +7,7 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/fair"
+	"github.com/tranche/tranche/internal/protocol/tenantpath"
 )
 
 // Shares is how a pool's fair limiters last reported the present window.
@@ -16,6 +17,8 @@ type Shares struct {
 	Tenants []TenantShare
 	// Skipped has the cause for each report that could not be read, and is not counted.
 	Skipped []error
+
+	tree *reportedTree
 }
 
 // TenantShare is one tenant's position, over all regions.
@@ -55,6 +58,9 @@ func (p *Position) add(other Position) {
 
 // Find returns the named tenant's share, if any member reports it.
 func (s *Shares) Find(tenant string) (TenantShare, bool) {
+	if s.tree != nil {
+		tenant = tenantpath.Clean(tenant, s.tree.separator)
+	}
 	id := fair.IDOf(tenant)
 	if at := slices.IndexFunc(s.Tenants, func(t TenantShare) bool { return t.id == id }); at >= 0 {
 		return s.Tenants[at], true
@@ -70,7 +76,7 @@ func (p *RegionFairPool) Shares(ctx context.Context) (Shares, error) {
 	if err != nil {
 		return Shares{}, err
 	}
-	shares := Shares{Window: budget.Period.At(notices.NowMs)}
+	shares := Shares{Window: budget.Period.At(notices.NowMs), tree: newReportedTree()}
 	reports := make([]fair.Report, 0, len(notices.Notes))
 	// A member has stopped if its latest report says so, or is overdue.
 	latest, stopped := map[uint64]int64{}, map[uint64]bool{}
@@ -102,6 +108,7 @@ func (p *RegionFairPool) Shares(ctx context.Context) (Shares, error) {
 				continue
 			}
 			counted[source{r.Member, c.Tenant}] = true
+			shares.tree.note(&r, &c, !stopped[r.Member])
 			position := Position{Asked: c.Asked, Forecast: c.Asked + c.Rest, Used: c.Used, Cap: c.Cap}
 			if stopped[r.Member] {
 				position.Forecast, position.Cap = c.Asked, c.Used
@@ -123,6 +130,7 @@ func (p *RegionFairPool) Shares(ctx context.Context) (Shares, error) {
 		shares.Tenants = append(shares.Tenants, *t)
 	}
 	slices.SortFunc(shares.Tenants, func(a, b TenantShare) int { return cmp.Or(cmp.Compare(b.Used, a.Used), cmp.Compare(a.Name, b.Name)) })
+	shares.tree.hang(shares.Tenants)
 	return shares, nil
 }
 

@@ -75,11 +75,7 @@ func (r *Result) finish() {
 			weights = c.NewWeights
 		}
 		w := &r.Windows[i]
-		demands := make([]regionpool.Demand, len(r.Tenants))
-		for t, tenant := range r.Tenants {
-			demands[t] = regionpool.Demand{Amount: w.Asked[t], Weight: max(weights[tenant], 1)}
-		}
-		r.Overshoot = max(r.Overshoot, w.Judge(c.Limit, demands))
+		r.Overshoot = max(r.Overshoot, w.score(c.Limit, r.ideal(w.Asked, weights)))
 		var admitted int64
 		for last := i; last < len(r.Windows); last++ {
 			for began := i; began <= last; began++ {
@@ -90,6 +86,22 @@ func (r *Result) finish() {
 	}
 }
 
+func (r *Result) ideal(asked []int64, weights map[string]int64) (ideal []int64) {
+	workload, demands := &r.config.Workload, map[string]int64{}
+	for t, tenant := range r.Tenants {
+		demands[tenant] = asked[t]
+	}
+	tree := regionpool.Tree{Separator: workload.Separator, Weight: func(node string) int64 { return weights[node] }, Cap: workload.capOf}
+	shares, err := tree.MaxMin(r.config.Limit, demands)
+	if err != nil {
+		panic(err)
+	}
+	for _, tenant := range r.Tenants {
+		ideal = append(ideal, shares[tenant])
+	}
+	return ideal
+}
+
 // Judge fills in Ideal, Used and Error from Admitted, and returns the overshoot.
 // It panics on demands that [regionpool.MaxMin] refuses.
 func (w *Window) Judge(limit int64, demands []regionpool.Demand) (overshoot int64) {
@@ -97,6 +109,10 @@ func (w *Window) Judge(limit int64, demands []regionpool.Demand) (overshoot int6
 	if err != nil {
 		panic(err)
 	}
+	return w.score(limit, ideal)
+}
+
+func (w *Window) score(limit int64, ideal []int64) (overshoot int64) {
 	var admitted, possible, worst int64
 	for t, share := range ideal {
 		admitted, possible = admitted+w.Admitted[t], possible+share

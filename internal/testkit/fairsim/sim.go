@@ -32,6 +32,7 @@ type Config struct {
 	ReserveWindow bool
 	RideThrough   time.Duration
 	Batch         int64
+	MaxTenants    int
 	// NoBoard leaves the members with the ledger alone.
 	NoBoard bool
 
@@ -203,7 +204,8 @@ func (r *region) policy() fair.Policy {
 	terms := coordinator.Terms{Limit: r.Limit, HorizonMs: coordinator.BaseHorizonMs + r.RideThrough.Milliseconds()}
 	return fair.Policy{
 		Budget: wallet.Budget{Name: "sim", Period: coordinator.Every(r.Window), Terms: terms}, Region: r.name,
-		Weight: func(tenant string) int64 { return weights[tenant] }, DefaultWeight: 1, MaxTenants: 10_000,
+		Weight: func(tenant string) int64 { return weights[tenant] }, DefaultWeight: 1, MaxTenants: cmp.Or(r.MaxTenants, 10_000),
+		Separator: r.Workload.Separator, Cap: r.Workload.capOf,
 		ReserveWindow: r.ReserveWindow, RideThrough: r.RideThrough, Batch: r.Batch,
 	}
 }

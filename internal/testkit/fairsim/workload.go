@@ -28,6 +28,9 @@ type Workload struct {
 	Name    string
 	Weights map[string]int64
 	Flows   []Flow
+	// With a Separator, Weights and Caps are those of nodes. No ledger enforces the caps.
+	Separator string
+	Caps      map[string]int64
 	// Ideal is the flat max-min allocation of Limit. Random workloads have none.
 	Ideal map[string]int64
 }
@@ -68,6 +71,11 @@ func Random(seed uint64) Workload {
 			return w
 		}
 	}
+}
+
+func (w *Workload) capOf(node string) (limit int64, capped bool) {
+	limit, capped = w.Caps[node]
+	return limit, capped
 }
 
 // Tenants lists the tenants in order.
