@@ -35,5 +35,6 @@ func experiments() []experiment {
 		{"throttle", "the adaptive throttle against a back end that loses capacity", measureThrottle},
 		{"fair", "budget used and fairness error in the simulator, for 205 workloads", fairSimulated},
 		{"fair-agents", "budget used and fairness error with real agents", fairAgents},
+		{"fair-warm", "a warm fair check from one goroutine and two, beside a plain check", fairWarmChecks},
 	}
 }

@@ -124,6 +124,9 @@ func leaseAhead(ctx context.Context, limiter *federate.Limiter, keys []string, l
 
 func checksOn(limiter *federate.Limiter, keys []string, callers int) lab.Contender {
 	positions := make([]int, callers)
+	for caller := range positions {
+		positions[caller] = caller * len(keys) / callers
+	}
 	return lab.Contender{Name: "Check", Callers: callers, Call: func(ctx context.Context, caller int) (int, error) {
 		at := positions[caller]
 		for range runLength {

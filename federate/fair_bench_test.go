@@ -3,6 +3,7 @@ package federate_test
 import (
 	"fmt"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,19 +20,29 @@ func tenantNames(count int) []string {
 	return names
 }
 
-// BenchmarkFairCheck times admitted checks that go round the tenants, beside a
-// plain leased check of one key.
+// teamNames returns tenants three levels deep.
+func teamNames(count int) []string {
+	names := make([]string, count)
+	for i := range names {
+		names[i] = fmt.Sprintf("org%02d/team%d/user%d", i/100, i/10%10, i%10)
+	}
+	return names
+}
+
+// BenchmarkFairCheck times admitted checks beside a plain leased check of one key. Each
+// goroutine goes round all the tenants, and the time is over all goroutines' checks.
 func BenchmarkFairCheck(b *testing.B) {
 	for _, c := range []struct {
-		name    string
-		tenants int
-		fair    *federate.Fair
+		name  string
+		names []string
+		fair  *federate.Fair
 	}{
-		{"plain", 1, nil},
-		{"forecast/10", 10, &federate.Fair{}},
-		{"forecast/10000", 10_000, &federate.Fair{}},
-		{"window/10", 10, &federate.Fair{Reserve: federate.ReserveWindow}},
-		{"window/10000", 10_000, &federate.Fair{Reserve: federate.ReserveWindow}},
+		{"plain", tenantNames(1), nil},
+		{"forecast/10", tenantNames(10), &federate.Fair{}},
+		{"forecast/10000", tenantNames(10_000), &federate.Fair{}},
+		{"forecast/10000-nested", teamNames(10_000), &federate.Fair{Separator: "/"}},
+		{"window/10", tenantNames(10), &federate.Fair{Reserve: federate.ReserveWindow}},
+		{"window/10000-nested", teamNames(10_000), &federate.Fair{Separator: "/", Reserve: federate.ReserveWindow}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			limiter, err := federate.New(memcoord.New(), federate.Config{Limit: coordinator.MaxLimit, Window: time.Minute, Fair: c.fair})
@@ -39,30 +50,40 @@ func BenchmarkFairCheck(b *testing.B) {
 				b.Fatal(err)
 			}
 			defer limiter.Close()
-			ctx, names, next := b.Context(), tenantNames(c.tenants), 0
-			check := func() {
-				if decision, err := limiter.Check(ctx, names[next], 1); !decision.Allowed {
-					b.Fatal(decision, err)
-				}
-				if next++; next == len(names) {
-					next = 0
-				}
-			}
-			for range 1_000_000 {
-				check()
-			}
-			b.ReportAllocs()
-			for b.Loop() {
-				check()
+			checkRound(b, limiter, c.names, 1, 1_000_000)
+			for _, goroutines := range []int{1, 2} {
+				b.Run(fmt.Sprint("goroutines=", goroutines), func(b *testing.B) {
+					b.ReportAllocs()
+					checkRound(b, limiter, c.names, goroutines, b.N)
+				})
 			}
 		})
 	}
 }
 
+func checkRound(b *testing.B, limiter *federate.Limiter, names []string, goroutines, checks int) {
+	var callers sync.WaitGroup
+	for i := range goroutines {
+		callers.Go(func() {
+			ctx, next := b.Context(), i*len(names)/goroutines
+			for range checks / goroutines {
+				if decision, err := limiter.Check(ctx, names[next], 1); !decision.Allowed {
+					b.Error(decision, err)
+					return
+				}
+				if next++; next == len(names) {
+					next = 0
+				}
+			}
+		})
+	}
+	callers.Wait()
+}
+
 func TestFairCheckAllocatesNothing(t *testing.T) {
 	forEachReserve(t, 0, func(w fairWorld, reserve federate.Reserve) {
-		limiter := w.join(federate.Config{Limit: 1_000_000, Window: time.Minute, Fair: &federate.Fair{Reserve: reserve}})
-		names := tenantNames(10_000)
+		limiter := w.join(federate.Config{Limit: 1_000_000, Window: time.Minute, Fair: &federate.Fair{Reserve: reserve, Separator: "/"}})
+		names := teamNames(10_000)
 		for range 4 {
 			for _, name := range names {
 				w.check(limiter, name, 1, federate.ReasonOK)

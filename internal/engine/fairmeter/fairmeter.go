@@ -21,8 +21,9 @@ type Meter struct {
 	lane   *uplink.Lane
 	counts *meter.Counts
 	gossip *Gossip
+	tills  tills
 
-	// mu guards the rest.
+	// mu guards the rest. It comes before a till's lock.
 	mu       sync.Mutex
 	settings *meter.Settings
 	member   *fair.Member
@@ -43,6 +44,7 @@ func New(gossip *Gossip, s *meter.Settings, counts *meter.Counts) *Meter {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.member.OpenTill(&f.tills.first.Till, &f.tills.first.mu)
 	f.watch()
 	return f
 }
@@ -104,31 +106,6 @@ func (f *Meter) WriteOff() {
 	env := f.lock()
 	defer f.unlock(env)
 	f.member.WriteOff(env)
-}
-
-// Admit implements [meter.Meter]. It admits only a tenant in the table, under its cap.
-func (f *Meter) Admit(key string, cost int64) (limit, remaining, resetAtMs int64) {
-	env := f.lock()
-	limit, remaining, resetAtMs, admitted := f.member.Admit(env, key, cost)
-	f.mu.Unlock()
-	if !admitted {
-		return 0, 0, 0
-	}
-	f.counts.AdmitWarm(0, cost)
-	return limit, min(remaining, limit), resetAtMs
-}
-
-// AdmitCapped is Admit for a call whose hard caps have paid, in the window that ends at
-// capsEndMs. Admit refuses a tenant that has any.
-func (f *Meter) AdmitCapped(key string, cost, capsEndMs int64) (limit, remaining int64) {
-	env := f.lock()
-	limit, remaining, _, admitted := f.member.AdmitCapped(env, key, cost, capsEndMs)
-	f.mu.Unlock()
-	if !admitted {
-		return 0, 0
-	}
-	f.counts.AdmitWarm(0, cost)
-	return limit, min(remaining, limit)
 }
 
 // Receipt implements [meter.Meter].

@@ -45,6 +45,7 @@ func (f *Meter) endVisit(news *fair.News) {
 	env := f.lock()
 	defer f.unlock(env)
 	f.visits.underWay = false
+	f.reviewTills()
 	f.member.Absorb(env, news)
 	f.bookVisit(env)
 }

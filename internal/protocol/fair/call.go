@@ -28,19 +28,17 @@ type Call struct {
 // its forecast and cap and is covered by held credit, and otherwise changes nothing.
 // It never leaves the driver anything to do.
 func (m *Member) Admit(env Env, name string, cost int64) (limit, remaining, resetAtMs int64, admitted bool) {
-	return m.AdmitCapped(env, name, cost, 0)
+	return m.admitKnown(env, m.table.byName[name], cost, 0)
 }
 
-// AdmitCapped is Admit for a call whose hard caps have paid, in the window that ends at
-// capsEndMs. Admit refuses a tenant that has any.
-func (m *Member) AdmitCapped(env Env, name string, cost, capsEndMs int64) (limit, remaining, resetAtMs int64, admitted bool) {
-	t, a := m.table.byName[name], m.credit.present
+func (m *Member) admitKnown(env Env, t *tenant, cost, capsEndMs int64) (limit, remaining, resetAtMs int64, admitted bool) {
+	a := m.credit.present
 	if t == nil || t.blocked || t.capped && capsEndMs != m.window.EndMs || cost <= 0 || m.leaving() || m.shares.stale && m.table.calls >= m.shares.replanAfter {
 		return 0, 0, 0, false
 	}
 	m.shares.refresh(t)
 	span := env.span()
-	if cost > min(t.cap, t.halfway)-t.used || cost > a.Held-max(a.waiting, a.lowWater) || t.now.sum+float64(cost) > t.alarm ||
+	if cost > min(t.cap, t.halfway)-t.used-t.lent || cost > a.Held-max(a.waiting, a.lowWater) || t.now.sum+float64(cost+t.lent) > t.alarm ||
 		span.EarliestMs < m.window.StartMs || span.LatestMs >= m.window.EndMs {
 		return 0, 0, 0, false
 	}
@@ -78,6 +76,7 @@ func (m *Member) Unsettled(env Env) bool {
 // place decides a call and returns true, or leaves it ready to wait.
 func (m *Member) place(env Env, c *Call) bool {
 	t := m.table.byName[c.name]
+	m.recallLoans(t)
 	if m.refuseBlocked(c, t) {
 		return true
 	}
@@ -104,6 +103,7 @@ func (m *Member) place(env Env, c *Call) bool {
 		if t = m.table.enter(c.name, position); t.blocked && m.refuseBlocked(c, t) {
 			return true
 		}
+		m.recallLoans(t) // Several spellings of a path share its entry.
 	}
 	if !c.noted {
 		c.noted, m.table.lastCall = true, env.Now
@@ -126,6 +126,10 @@ func (m *Member) charge(env Env, c *Call, t *tenant, span clock.Span) bool {
 	shortage, obtainable := a.obtainable(env)
 	if m.shares.alone != (shortage != check.OverLimit) {
 		m.plan(env)
+	}
+	// A flood of calls over one tenant's cap leaves the tills to the other tenants.
+	if _, fits := m.shares.fit(t, cost); fits || c.Partial || shortage != check.OverLimit {
+		m.recallCredit()
 	}
 	available := obtainable + a.Held - a.waiting
 	if c.Partial {
@@ -232,6 +236,8 @@ func (m *Member) look(env Env, c *Call, t *tenant) {
 	if t == nil {
 		t = m.table.serving(c.name)
 	}
+	m.recallCredit()
+	m.recallLoans(t)
 	if t == nil || t.now.calls == 0 && !m.shares.countsForecasts() {
 		name := tenantpath.Clean(c.name, m.policy.Separator)
 		t = &tenant{node: node{id: IDOf(name), name: name}}

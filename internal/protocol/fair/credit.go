@@ -109,9 +109,9 @@ func (m *Member) tidy(env Env) {
 }
 
 // noteExchange records the state of the present account at an exchange.
-func (c *credit) noteExchange(env Env, lookahead time.Duration) {
+func (c *credit) noteExchange(env Env, lookahead time.Duration, spent int64) {
 	copy(c.outs[1:], c.outs[:])
-	c.outs[0], c.present.spentAtExchange = c.present.out, c.present.Spent+c.present.waiting
+	c.outs[0], c.present.spentAtExchange = c.present.out, spent+c.present.waiting
 	if age := env.Now.Sub(c.recentFrom); age >= 2*lookahead {
 		c.recent, c.recentFrom = [2]float64{0, c.recent[0] * float64(lookahead) / float64(age)}, env.Now
 	} else if age >= lookahead {

@@ -76,17 +76,26 @@ type outlook struct {
 	lump float64
 }
 
-func (d *demand) record(cost int64, position float64) {
+func costOf(cost int64) costs {
+	amount := float64(cost)
+	return costs{calls: 1, sum: amount, squares: amount * amount, least: cost}
+}
+
+func (c *costs) add(more costs) {
+	c.calls, c.sum, c.squares = c.calls+more.calls, c.sum+more.sum, c.squares+more.squares
+	if more.least < c.least || c.least == 0 {
+		c.least = more.least
+	}
+}
+
+func (d *demand) record(cost int64, position float64) { d.recordAll(costOf(cost), position) }
+
+// recordAll notes calls that came in one slice, the last of them at the position.
+func (d *demand) recordAll(calls costs, position float64) {
 	if slice := int(position); slice > d.slice {
 		d.closeSlices(slice)
 	}
-	amount := float64(cost)
-	d.now.calls++
-	d.now.sum += amount
-	d.now.squares += amount * amount
-	if cost < d.now.least || d.now.least == 0 {
-		d.now.least = cost
-	}
+	d.now.add(calls)
 	d.lastAt = position
 }
 

@@ -17,4 +17,6 @@
 //     with exactly one Absorb, whose news is nil if there is no board or it
 //     failed;
 //  3. at [Member.TickAt], calls [Member.Tick].
+//
+// A driver with many threads puts a [Till] in front of the member for each core.
 package fair

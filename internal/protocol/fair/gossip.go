@@ -102,6 +102,7 @@ func (m *Member) announce(env Env) {
 
 // Exchange returns the member's next visit to the board. The pool sets its topic.
 func (m *Member) Exchange(env Env) coordinator.Exchange {
+	m.countTills()
 	exchange := coordinator.Exchange{Read: !m.leaving(), SinceMs: max(m.gossip.boardMs-rereadMs, 0)}
 	every := m.tick()
 	// In short windows a call can wait so long that its tenant leaves the table.
@@ -131,7 +132,7 @@ func (m *Member) Exchange(env Env) coordinator.Exchange {
 func (m *Member) report(env Env) coordinator.Note {
 	m.gossip.sequence++
 	a := m.credit.present
-	r := Report{Member: m.gossip.id, Sequence: m.gossip.sequence, Region: m.policy.Region, WindowMs: m.window.StartMs, Held: a.Spent + a.Held + a.part(), Spent: a.Spent}
+	r := Report{Member: m.gossip.id, Sequence: m.gossip.sequence, Region: m.policy.Region, WindowMs: m.window.StartMs, Held: a.Spent + a.Held + a.part(), Spent: m.spent()}
 	if !m.leaving() && m.gossip.exchangeAt != clock.Never {
 		r.EveryMs = max(m.gossip.exchangeAt.Sub(env.Now), env.Link.RoundTrip).Milliseconds()
 	}
@@ -201,7 +202,8 @@ func (m *Member) Absorb(env Env, news *News) {
 		m.gossip.hurryTo(env.Now.Add(idleExchange))
 	}
 	if known && !m.leaving() {
-		m.credit.noteExchange(env, m.lookahead(env))
+		m.countTills()
+		m.credit.noteExchange(env, m.lookahead(env), m.spent())
 		m.plan(env)
 		m.rebalance(env)
 		for _, t := range m.table.tenants {

@@ -62,6 +62,7 @@ func (m *Member) rebalance(env Env) {
 		return
 	}
 	want, a := m.expectedUse(), m.credit.present
+	m.recallCredit()
 	lookahead, limit := m.lookahead(env), float64(m.limit)
 	recent := max(m.credit.recent[0], m.credit.recent[1])
 	wasQuiet := m.credit.quiet

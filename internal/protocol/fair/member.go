@@ -73,10 +73,11 @@ type Member struct {
 	window      coordinator.Window
 	slicesPerMs float64
 
-	table  table
-	shares shares
-	credit credit
-	gossip gossip
+	table   table
+	shares  shares
+	credit  credit
+	gossip  gossip
+	lending lending
 
 	waiting check.Queue[*Call]
 	// pass counts the passes over waiting.
@@ -96,6 +97,7 @@ func NewMember(policy Policy, random func() uint64) *Member {
 // Revise follows a change of policy. The name and period must stay the same.
 // Tenants keep their entries and what they have used.
 func (m *Member) Revise(env Env, policy Policy) {
+	m.emptyTills()
 	change := policy.Terms.Limit - m.policy.Terms.Limit
 	separator := m.policy.Separator
 	if m.policy, m.limit = policy, policy.Terms.Limit; policy.Separator != separator {
@@ -126,6 +128,7 @@ func (m *Member) advance(env Env) bool {
 
 // roll starts a window.
 func (m *Member) roll(env Env, next coordinator.Window) {
+	m.emptyTills()
 	m.recordUsage()
 	previous := m.policy.Period.At(next.StartMs - 1)
 	passed := int64(1)
@@ -162,6 +165,7 @@ func (m *Member) lookahead(env Env) time.Duration {
 // Leave refuses the waiting calls and starts giving everything back. The member
 // takes no more calls. It makes one more exchange, and trips until it is Finished.
 func (m *Member) Leave(env Env) {
+	m.emptyTills()
 	m.recordUsage()
 	m.credit.wallet.Leave(m.books(env))
 	m.serve(env)

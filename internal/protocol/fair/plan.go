@@ -18,6 +18,9 @@ const (
 
 // surge notes that a tenant has arrived or outrun its forecast.
 func (m *Member) surge(env Env, t *tenant) {
+	if m.recallCredit(); !m.shares.countsForecasts() && t.now.calls == 1 {
+		m.voidLoans()
+	}
 	t.alarm, t.eager, t.surgedAt, m.shares.stale = math.Inf(1), true, env.Now, true
 	if t.now.calls == 1 && (t.windows == 0 || !m.shares.countsForecasts()) {
 		m.shares.capNewcomer(t)
@@ -28,6 +31,8 @@ func (m *Member) surge(env Env, t *tenant) {
 
 // plan forecasts every tenant and sets its cap, in O(tenants).
 func (m *Member) plan(env Env) {
+	m.countTills()
+	defer m.renewLoans()
 	at := m.forecast(env)
 	shortage, _ := m.credit.present.obtainable(env)
 	m.shares.alone, m.shares.allocator = shortage != check.OverLimit, m.chooseAllocator()
@@ -35,7 +40,7 @@ func (m *Member) plan(env Env) {
 	if len(m.table.tenants) > smallTable {
 		m.shares.replanAfter = m.table.calls + callsPerPlan*int64(len(m.table.tenants))
 	}
-	m.shares.spentAtPlan = m.credit.present.Spent + m.credit.present.waiting
+	m.shares.spentAtPlan = m.spent() + m.credit.present.waiting
 	m.gather()
 	m.shares.divide(env)
 	// Members split a share by forecasts on which they may differ, so they

@@ -41,6 +41,8 @@ func (m *Member) refund(env Env, name string, amount int64) int64 {
 	if t == nil {
 		return 0
 	}
+	m.recallCredit()
+	m.recallLoans(t)
 	m.gossip.rouse(env)
 	amount = a.Refund(min(amount, m.paidBy(t)))
 	m.count(t, name, a, -amount)

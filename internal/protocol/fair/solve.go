@@ -142,10 +142,11 @@ func (t *tenant) activate(a arrival, share float64) {
 // overlap, as each tenant may surge into what the others are not expected to use, so
 // many teams that surged at once would otherwise pass their organisation's share.
 func (m *Member) outspendsPlan(t *tenant, cost int64) bool {
-	if len(m.table.branches) == 0 {
+	if len(m.table.branches) == 0 || t.used >= t.cap {
 		return false
 	}
+	m.recallCredit()
 	a := m.credit.present
 	spent := a.Spent + a.waiting - m.shares.spentAtPlan
-	return (spent > 0 || m.shares.stale) && t.cap > t.used && spent+min(cost, t.cap-t.used) > m.limit/nestedPlansPerLimit
+	return (spent > 0 || m.shares.stale) && spent+min(cost, t.cap-t.used) > m.limit/nestedPlansPerLimit
 }

@@ -38,7 +38,10 @@ type tenant struct {
 	used, cap int64
 	// unrecorded is the part of used that the recorder has yet to hear of.
 	unrecorded int64
-	blocked    bool
+	// lent is the part of cap that is out in loans, and tills the set of those that have one.
+	lent    int64
+	tills   uint16
+	blocked bool
 	// capped is the answer of Policy.Capped.
 	capped bool
 	// Using more than halfway is news for the other members that serve the tenant.

@@ -52,6 +52,7 @@ func (m *Member) ReviseTenants(env Env) {
 
 // follow reads a tenant's terms again, and reports whether they have changed.
 func (m *Member) follow(env Env, t *tenant) bool {
+	m.recallLoans(t)
 	weight, blocked := t.weight, t.blocked
 	m.table.reviewBlocks(t.parent)
 	if m.table.weigh(t); t.weight == weight && t.blocked == blocked {
@@ -74,6 +75,7 @@ func (m *Member) noteChange(env Env) bool {
 	if m.leaving() {
 		return false
 	}
+	m.recallCredit()
 	m.shares.stale = true
 	if m.gossip.exchangeAt != clock.Never {
 		m.announce(env)

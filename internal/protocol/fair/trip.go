@@ -25,6 +25,7 @@ func (m *Member) WantsTrip(env Env) bool {
 
 // Requests appends what the member has to say to the ledger, which may be nothing.
 func (m *Member) Requests(env Env, requests []wallet.Request) []wallet.Request {
+	m.recallCredit()
 	return m.credit.wallet.Requests(m.books(env), requests, asker{m, env})
 }
 
@@ -73,6 +74,7 @@ func (m asker) Ask(a *account, r *wallet.Request) {
 
 // Accept applies the replies to the last Requests.
 func (m *Member) Accept(env Env, requests []wallet.Request, replies []wallet.Reply) {
+	m.recallCredit()
 	drew := false
 	m.credit.wallet.Accept(m.books(env), requests, replies, func(a *account, r *wallet.Request, reply *wallet.Reply) {
 		if a.balance, a.missed = 0, false; r.Route == wallet.ViaEscrow {
@@ -86,8 +88,10 @@ func (m *Member) Accept(env Env, requests []wallet.Request, replies []wallet.Rep
 	if !m.leaving() && m.advance(env) {
 		if shortage, _ := m.credit.present.obtainable(env); m.shares.alone != (shortage != check.OverLimit) || m.shares.alone && drew {
 			m.plan(env)
-		} else {
+		} else if !m.shares.countsForecasts() {
+			m.countTills()
 			m.shares.followLedger()
+			m.renewLoans()
 		}
 	}
 	m.serve(env)

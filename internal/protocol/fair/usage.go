@@ -32,6 +32,7 @@ func (m *Member) Used(name string, window coordinator.Window) int64 {
 		return 0
 	}
 	if t := m.table.byName[name]; t != nil {
+		m.recallLoans(t)
 		return m.paidBy(t)
 	}
 	return m.table.overflowSpends[IDOf(name)]

@@ -8,7 +8,9 @@ import (
 
 // serve decides the waiting calls that can be decided, and wakes them.
 func (m *Member) serve(env Env) {
-	m.pass++
+	if m.pass++; m.waiting.Len() > 0 {
+		m.recallCredit()
+	}
 	for a := range m.credit.wallet.All {
 		a.waiting = 0
 	}
@@ -20,6 +22,7 @@ func (m *Member) settle(env Env, c *Call) bool {
 	if a == nil {
 		return m.place(env, c)
 	}
+	m.recallLoans(c.tenant)
 	if m.refuseBlocked(c, c.tenant) {
 		m.uncharge(c, c.cost)
 		return true
@@ -63,6 +66,7 @@ func (m *Member) Cancel(c *Call) bool {
 	}
 	c.Verdict = check.Verdict{Reason: check.Unavailable}
 	if a := c.account; a != nil {
+		m.recallLoans(c.tenant)
 		a.waiting -= c.cost
 		m.uncharge(c, c.cost)
 		m.answer(c, c.tenant, a, check.Unavailable, 0)

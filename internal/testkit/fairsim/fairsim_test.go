@@ -93,6 +93,7 @@ func TestSafetyUnderFaultsLiesAndReloads(t *testing.T) {
 				Seed: seed, Workload: Random(seed), Windows: 6, Faults: faults, Traffic: Traffic(random.IntN(3)),
 				Window: time.Duration(100+random.IntN(3000)) * time.Millisecond, RoundTrip: time.Duration(2+random.IntN(200)) * time.Millisecond,
 				ReserveWindow: random.IntN(2) == 0, NoBoard: random.IntN(8) == 0, RideThrough: time.Duration(random.IntN(2)) * 3 * time.Second,
+				Tills: int(seed % 3),
 			}
 			for _, w := range sound(t, Run(config)).Windows {
 				if w.Used > 0.99 {

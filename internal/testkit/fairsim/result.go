@@ -16,6 +16,8 @@ type Result struct {
 	Overshoot int64
 	// Calls counts checks, Waited those that were queued, and Trips lease requests.
 	Calls, Waited, Trips int64
+	// FromTills counts the calls that a till admitted by itself.
+	FromTills int64
 	// LargestLease is the most that one reply granted.
 	LargestLease int64
 	// Invalid is set if a member sent something that a back end would refuse.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
@@ -33,6 +34,8 @@ type Config struct {
 	RideThrough   time.Duration
 	Batch         int64
 	MaxTenants    int
+	// Tills is how many each member has. Calls go to them in turn.
+	Tills int
 	// NoBoard leaves the members with the ledger alone.
 	NoBoard bool
 
@@ -212,6 +215,11 @@ func (r *region) policy() fair.Policy {
 
 func (r *region) start() {
 	r.process = &process{region: r, member: fair.NewMember(r.policy(), r.random.Uint64), bornMs: r.nowMs, nsPerMs: int64(time.Millisecond)}
+	for range r.Tills {
+		till := &fair.Till{}
+		r.process.member.OpenTill(till, &sync.Mutex{})
+		r.process.tills = append(r.process.tills, till)
+	}
 	if r.Faults.Drift {
 		r.process.nsPerMs += r.random.Int64N(901) - 450
 	}
@@ -227,6 +235,8 @@ func (r *region) step() {
 type process struct {
 	*region
 	member          *fair.Member
+	tills           []*fair.Till
+	checks          int
 	link            wallet.Link
 	bornMs, nsPerMs int64
 	probing         bool
@@ -253,7 +263,7 @@ func (p *process) check(tenant int, cost int64) {
 	o := offer{tenant: tenant, cost: cost, beganMs: p.nowMs}
 	var verdict check.Verdict
 	var admitted bool
-	if _, _, verdict.ResetAtMs, admitted = p.member.Admit(p.env(), p.tenants[tenant], cost); admitted {
+	if verdict.ResetAtMs, admitted = p.admit(p.tenants[tenant], cost); admitted {
 		verdict.Receipt.Taken = cost
 		p.record(o, &verdict)
 		return
@@ -265,6 +275,21 @@ func (p *process) check(tenant int, cost int64) {
 	}
 	p.result.Waited++
 	call.Waker = &waiter{p, call, o}
+}
+
+func (p *process) admit(name string, cost int64) (resetAtMs int64, admitted bool) {
+	if len(p.tills) == 0 {
+		_, _, resetAtMs, admitted = p.member.Admit(p.env(), name, cost)
+		return resetAtMs, admitted
+	}
+	p.checks++
+	till := p.tills[p.checks%len(p.tills)]
+	if _, _, resetAtMs, admitted = till.Admit(p.env(), name, cost, 0); admitted {
+		p.result.FromTills++
+	} else {
+		_, _, resetAtMs, admitted = p.member.AdmitAt(p.env(), till, name, cost, 0)
+	}
+	return resetAtMs, admitted
 }
 
 func (p *process) step() {
