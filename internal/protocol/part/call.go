@@ -58,6 +58,7 @@ func (h *Holder) Take(env *Env, ask check.Ask, inLine bool) (Call, Outcome) {
 		return call, MustDraw
 	}
 	l := h.open(env)
+	l.called = true
 	switch hopeless := h.hopeless(env, &call, crowded); {
 	case env.Now < l.refusedUntil:
 		h.conclude(env, &call, l.refusal)

@@ -108,9 +108,9 @@ func (h *Holder) estimate(env *Env) {
 	}
 	h.wholeAt = env.Now
 	if f.owed.Amount > 0 {
-		h.wholeAt = min(f.owed.fallsTo(0, f.perNs), env.Now.Add(stretched(env.refill()))).Add(f.lag)
+		h.wholeAt = min(f.owed.fallsTo(0, f.perNs), env.Now.Add(stretched(env.refill())+env.handover())).Add(f.lag)
 	}
-	if f.elsewhere > f.awaited {
-		h.wholeAt = max(h.wholeAt, env.Now.Add(env.refill()))
+	if f.elsewhere > f.awaited || l.step != nil && len(l.step.request.Debts) > 0 {
+		h.wholeAt = max(h.wholeAt, env.Now.Add(stretched(env.refill())+env.handover()))
 	}
 }

@@ -34,6 +34,9 @@ type lease struct {
 	// short says that the holder wants more and has all that it can get, and capped that the ledger
 	// limits it for others' sake.
 	short, capped bool
+	// called says that a call has found no credit since the last reply, and calledSteps for how many replies in a row.
+	called      bool
+	calledSteps int
 	// busySteps counts the last steps in a row that found the key busy.
 	busySteps int
 	// refusal answers calls until refusedUntil. opensAt is when a fence ends.

@@ -169,8 +169,17 @@ func (h *Holder) busy(env *Env) bool {
 	if env.Allowance.Credits > 0 {
 		least = busyCallsOnAllowance
 	}
-	if h.lease != nil && h.lease.part > 0 {
+	// One burst says nothing of calls to come, and a part would keep its refill from other processes.
+	const burstSteps = 2
+	switch l := h.lease; {
+	case l == nil:
+	case l.part > 0:
 		least *= 0.75
+	case l.calledSteps > burstSteps:
+	case h.allowance == 0 && !l.called:
+		return h.prefetching(env)
+	default:
+		least += float64(l.waiting.Len())
 	}
 	return h.demand.callsPerSecond() >= least || h.prefetching(env)
 }

@@ -222,8 +222,12 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 	}
 	h.resize(env)
 
+	if l.calledSteps++; !l.called {
+		l.calledSteps = 0
+	}
 	h.weighReply(env, reply, asked.Want)
 	h.denyHopeless(env)
+	l.called = false
 }
 
 // weighReply decides whether more calls should go on waiting for the pool. That leaves the
