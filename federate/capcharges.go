@@ -10,13 +10,19 @@ import (
 // A call is taken again this often if a boundary falls between its caps and its share.
 const boundaryRetries = 2
 
-// chargesOnCaps gives each charge its caps, and returns them all.
-func chargesOnCaps(charges []charge) (all []charge) {
+// chargesOnCaps gives each charge the caps that count now, and returns them all. capped is also
+// true if some do not count yet.
+func chargesOnCaps(charges []charge) (all []charge, capped bool) {
 	for i := range charges {
 		if c := &charges[i]; c.state.caps != nil {
 			first := len(all)
+			c.newCapsAtMs = 0
 			for node := range c.state.caps.Over(c.Key) {
-				all = append(all, charge{Check: Check{c.Limiter, node, c.Cost}, state: c.state.capped})
+				if capped = true; c.state.caps.counts(node, c.Limiter.group.uplink) {
+					all = append(all, charge{Check: Check{c.Limiter, node, c.Cost}, state: c.state.capped})
+				} else {
+					c.newCapsAtMs = c.state.caps.phase.FromMs
+				}
 			}
 			c.caps = all[first:]
 		}
@@ -28,14 +34,14 @@ func chargesOnCaps(charges []charge) (all []charge) {
 			c.caps, rest = rest[:len(c.caps)], rest[len(c.caps):]
 		}
 	}
-	return all
+	return all, capped
 }
 
 // takeCapped asks the caps first, and each share only for what its caps have paid, so a call that
 // a cap denies is neither use nor demand. After an error nothing is spent.
 func takeCapped(ctx context.Context, charges []charge, partial bool, waited time.Duration, retries int) (time.Duration, error) {
-	caps := chargesOnCaps(charges)
-	if len(caps) == 0 {
+	caps, capped := chargesOnCaps(charges)
+	if !capped {
 		return takeFromMeters(ctx, charges, partial, waited)
 	}
 	waited, err := takeFromMeters(ctx, caps, partial, waited)
@@ -53,10 +59,10 @@ func takeCapped(ctx context.Context, charges []charge, partial bool, waited time
 	}
 	for i := range charges {
 		c := &charges[i]
-		if len(c.caps) == 0 {
-			continue
+		if len(c.caps) > 0 {
+			c.Cost = c.caps[0].Cost
 		}
-		if c.Cost = c.caps[0].Cost; !c.straddles() {
+		if !c.straddles() {
 			c.answerUnderCaps(ctx)
 			continue
 		}
@@ -74,7 +80,7 @@ func takeCapped(ctx context.Context, charges []charge, partial bool, waited time
 
 // straddles reports whether the share was paid in a window that one of the caps was not.
 func (c *charge) straddles() bool {
-	if c.taken.Receipt.Taken == 0 {
+	if c.taken.Receipt.Taken == 0 || c.state.caps == nil {
 		return false
 	}
 	window := c.state.Period.At(c.taken.Receipt.Paid.LatestMs)
@@ -83,7 +89,7 @@ func (c *charge) straddles() bool {
 			return true
 		}
 	}
-	return false
+	return c.newCapsAtMs != 0 && window.EndMs > c.newCapsAtMs
 }
 
 // answerUnderCaps makes one verdict of the share's and the caps', and leaves the caps charged

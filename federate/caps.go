@@ -2,10 +2,13 @@ package federate
 
 import (
 	"fmt"
+	"maps"
+	"time"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/engine/fairmeter"
 	"github.com/tranche/tranche/internal/engine/meter"
+	"github.com/tranche/tranche/internal/engine/uplink"
 	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/protocol/tenantpath"
 )
@@ -13,6 +16,7 @@ import (
 // capSettings are a fair policy's caps, and the hidden policy whose keys are the capped nodes.
 type capSettings struct {
 	*caps.Table
+	phase  caps.Phase
 	hidden *settings
 }
 
@@ -31,6 +35,9 @@ func (f *Fair) validateCaps() error {
 // addCaps completes the settings of a policy that has joined its pool. The hidden policy has
 // no outage or shadow setting, as the fair one's decide each call.
 func (g *Group) addCaps(s *settings) error {
+	// The next change is compared with these, and the caller may reuse its map.
+	s.Fair = new(*s.Fair)
+	s.Fair.Caps = maps.Clone(s.Fair.Caps)
 	if len(s.Fair.Caps) == 0 {
 		return nil
 	}
@@ -45,8 +52,49 @@ func (g *Group) addCaps(s *settings) error {
 			return s.Limit
 		},
 	})
-	s.caps, s.engine.Fair.Cap, s.engine.Fair.Capped = &capSettings{table, hidden}, table.Of, s.hasCapOver
+	s.caps, s.engine.Fair.Capped = &capSettings{Table: table, hidden: hidden}, s.hasCapOver
+	s.engine.Fair.Cap = func(node string) (int64, bool) {
+		limit, capped := table.Of(node)
+		return limit, capped && s.caps.counts(node, g.uplink)
+	}
 	return err
+}
+
+func (c *capSettings) counts(node string, clock *uplink.Uplink) bool {
+	fromMs := c.CountsFromMs(node)
+	return fromMs == 0 || clock.LatestMs() >= fromMs
+}
+
+// phaseCaps holds the new caps of s back until the next window, and logs them. old may be nil.
+func (g *Group) phaseCaps(old *limiterState, s *settings) {
+	nowMs := g.uplink.EarliestMs()
+	var last caps.Phase
+	if old != nil && old.caps != nil {
+		last = old.caps.phase
+	}
+	switch control, window := &s.engine.Control, s.Period.At(nowMs); {
+	case control.CapsDated:
+		s.caps.phase = caps.Phase{FromMs: control.CapsFromMs, Earlier: control.EarlierCaps}
+	case old != nil && old.Fair != nil && old.Period.At(nowMs) == window:
+		s.caps.phase = last.Next(caps.Change{
+			Before: old.Fair.Caps, After: s.Fair.Caps, Separator: s.Fair.Separator, SeparatorChanged: old.Fair.Separator != s.Fair.Separator,
+			NowMs: nowMs, WindowEndMs: window.EndMs,
+		})
+	}
+	if nowMs >= s.caps.phase.FromMs && g.uplink.Link().Clock.Known() {
+		s.caps.phase = caps.Phase{}
+	}
+	s.caps.Table = s.caps.In(s.caps.phase)
+	for _, entry := range s.caps.phase.HeldBack(s.Fair.Caps, s.Fair.Separator) {
+		if nowMs < s.caps.phase.FromMs && (old == nil || old.Fair == nil || !hasEntry(old.Fair.Caps, entry)) {
+			g.log.Info(caps.Notice, "policy", s.Name, "cap", entry, "from", time.UnixMilli(s.caps.phase.FromMs).UTC())
+		}
+	}
+}
+
+func hasEntry(table map[string]int64, entry string) bool {
+	_, has := table[entry]
+	return has
 }
 
 // refuseCapsName keeps a policy out of the ledgers of another's caps. The group is locked.
@@ -66,11 +114,7 @@ func (l *Limiter) applyCaps(old *limiterState, s *settings) *limiterState {
 	if s.caps == nil {
 		return nil
 	}
-	if old != nil && old.Fair != nil {
-		for _, entry := range caps.Added(old.Fair.Caps, s.Fair.Caps, old.Fair.Separator, s.Fair.Separator) {
-			l.group.log.Info(caps.FirstWindow, "policy", s.Name, "cap", entry)
-		}
-	}
+	l.group.phaseCaps(old, s)
 	hidden := s.caps.hidden
 	if old != nil && old.capped != nil && old.capped.meter.Revise(&hidden.engine) {
 		return &limiterState{settings: hidden, meter: old.capped.meter}
@@ -95,6 +139,7 @@ func (s *limiterState) admitCapped(key string, cost int64) (limit, remaining, re
 	paid, fits := 0, true
 	limit, remaining = coordinator.MaxLimit, coordinator.MaxLimit
 	for node := range s.caps.Over(key) {
+		// A cap that does not count yet has no credit here, so its tenant takes the slow path.
 		most, left, untilMs := s.capped.meter.Admit(node, cost)
 		if fits = most > 0; !fits {
 			break
@@ -128,7 +173,7 @@ func (l *Limiter) refund(s *limiterState, key string, cost int64) int64 {
 		return s.meter.Refund(key, cost)
 	}
 	// The window is read first, so that a boundary cannot move the refund into a later one.
-	window := s.Period.At(l.group.uplink.EarliestMs())
+	window := s.Period.At(l.group.uplink.LatestMs())
 	refunded := s.meter.Refund(key, cost)
 	for node := range s.caps.Over(key) {
 		s.refundCap(node, refunded, window.EndMs)

@@ -26,6 +26,8 @@ type charge struct {
 	incurred  bool
 	// caps has a charge under the hidden policy for each of the tenant's capped nodes.
 	caps []charge
+	// newCapsAtMs is when the caps that were left out begin to count, if any were.
+	newCapsAtMs int64
 }
 
 // decide sets the decision, under the policy's outage and shadow settings.

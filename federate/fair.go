@@ -44,9 +44,10 @@ type Fair struct {
 	// process the same answer, and not call the limiter. Below 1 means DefaultWeight.
 	Weight func(tenant string) int64
 	// Caps bounds what a tenant, or with a Separator a node and all beneath it, is admitted
-	// in a window over all regions. A pattern gives each match a cap of its own. A cap counts
-	// what is spent once it is set, so it holds in full from the next window. Every process
-	// needs the same Caps, whose ledgers are under the policy name "caps:" + Name.
+	// in a window over all regions. A pattern gives each match a cap of its own. A cap that
+	// [Group.Set] adds to a running policy counts from the next window, and one that the
+	// policy starts with counts at once. Every process needs the same Caps, whose ledgers
+	// are under the policy name "caps:" + Name.
 	Caps map[string]int64
 	// DefaultWeight is for all other tenants. The default is 1.
 	DefaultWeight int64

@@ -255,10 +255,12 @@ type Fair struct {
 	// Plans maps a plan's name to its weight.
 	Plans map[string]int64 `json:"plans,omitempty"`
 	// Caps maps exact nodes and * patterns to hard caps, for caps.New.
-	Caps          map[string]int64 `json:"caps,omitempty"`
-	DefaultWeight int64            `json:"defaultWeight"`
-	Reserve       Reserve          `json:"reserve"`
-	MaxTenants    int64            `json:"maxTenants"`
+	Caps map[string]int64 `json:"caps,omitempty"`
+	// CapPhase is set by the coordinator once the set is sealed, and is not in the digest.
+	CapPhase      caps.Phase `json:"capPhase,omitzero"`
+	DefaultWeight int64      `json:"defaultWeight"`
+	Reserve       Reserve    `json:"reserve"`
+	MaxTenants    int64      `json:"maxTenants"`
 }
 
 // Reserve says how much of a tenant's share is kept for it.

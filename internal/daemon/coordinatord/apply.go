@@ -107,7 +107,7 @@ func (s policyService) revise(ctx context.Context, action, reason string,
 		done.Revision, done.Changed = done.Revision+1, true
 		record := &registry.Record{Action: action, Caller: access.CallerOf(ctx), Reason: reason}
 		record.Detail = fmt.Sprintf("revision %d%s: %s", done.Revision, note, policydiff.Summary(changes))
-		record.Policies, err = json.Marshal(to)
+		record.Policies, err = json.Marshal(to.Succeeding(from, nowMs))
 		return record, err
 	})
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/protocol/ledger"
 	"github.com/tranche/tranche/internal/safetext"
@@ -34,13 +35,48 @@ func (r *rule) cappedAt(key string, limit int64) int64 {
 	return limit
 }
 
-// logNewCaps says nothing at a first start, when every cap is taken to have been there before.
-func (s *Server) logNewCaps(last, next *rules) {
-	for _, r := range next.listed() {
-		if old := last.byName[r.Name]; old != nil && old.Fair != nil && r.Fair != nil {
-			for _, entry := range caps.Added(old.Fair.Caps, r.Fair.Caps, old.Fair.Separator, r.Fair.Separator) {
-				s.log.Info(caps.FirstWindow, "policy", r.Name, "cap", entry, "next_window", rfc3339(r.Window.At(s.nowMs()).EndMs))
+// phaseCaps dates the new caps of a file's policies, and keeps the dates for a restart. A stored
+// revision has its own, so that every coordinator agrees.
+func (s *Server) phaseCaps(set *policy.Set, revision int) (*policy.Set, error) {
+	if revision != 0 {
+		return set, nil
+	}
+	if last := s.rules.Load(); last != nil && !last.unread {
+		set = set.Succeeding(last.set, s.nowMs())
+	} else {
+		saved := s.witness.latest.Load().CapPhases
+		set = set.WithCapPhases(func(p *policy.Policy) caps.Phase {
+			if phase := saved[p.Name]; phase.FromMs == p.Window.At(s.nowMs()).EndMs {
+				return phase
 			}
+			return caps.Phase{}
+		})
+	}
+	return set, s.witness.useCapPhases(set)
+}
+
+func (w *witness) useCapPhases(set *policy.Set) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	last := w.latest.Load()
+	next := *last
+	next.CapPhases = map[string]caps.Phase{}
+	for i := range set.Policies {
+		if p := &set.Policies[i]; p.Fair != nil && p.Fair.CapPhase.FromMs != 0 {
+			next.CapPhases[p.Name] = p.Fair.CapPhase
+		}
+	}
+	if len(next.CapPhases)+len(last.CapPhases) == 0 {
+		return nil
+	}
+	return w.save(&next)
+}
+
+func (s *Server) logNewCaps(next *rules) {
+	for _, r := range next.listed() {
+		if r.Fair != nil && s.nowMs() < r.Fair.CapPhase.FromMs {
+			s.log.Info(caps.Notice, "policy", r.Name, "from", rfc3339(r.Fair.CapPhase.FromMs),
+				"caps", safetext.List(r.Fair.CapPhase.HeldBack(r.Fair.Caps, r.Fair.Separator), mostNamed))
 		}
 	}
 }

@@ -90,6 +90,10 @@ func (r *rules) has(policy string) bool { return r.byName[policy] != nil }
 func (s *Server) Adopt(set *policy.Set) error { return s.adopt(set, 0) }
 
 func (s *Server) adopt(set *policy.Set, revision int) error {
+	set, err := s.phaseCaps(set, revision)
+	if err != nil {
+		return err
+	}
 	document, err := json.Marshal(set)
 	if err != nil {
 		return fmt.Errorf("encode the policies: %w", err)
@@ -112,13 +116,13 @@ func (s *Server) adopt(set *policy.Set, revision int) error {
 	}
 	next.addCapRules()
 	if last := s.rules.Load(); last != nil {
-		s.logNewCaps(last, next)
 		next.restarts = restartsBetween(last, next, time.Now().UnixMilli())
 	}
 	if last := s.rules.Swap(next); last != nil {
 		close(last.replaced)
 	}
 	s.log.Info("policies loaded", "policies", len(next.listed()), "digest", set.Digest, "revision", revision)
+	s.logNewCaps(next)
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/policy"
+	"github.com/tranche/tranche/internal/policy/caps"
 )
 
 const (
@@ -45,6 +46,8 @@ type witnessState struct {
 	Horizons map[string]horizon `json:"horizons,omitempty"`
 	// Past has the horizons that were shortened or removed, while grants under them matter.
 	Past map[string]pastHorizon `json:"pastHorizons,omitempty"`
+	// CapPhases has the policies of a file whose new caps wait for the next window.
+	CapPhases map[string]caps.Phase `json:"capPhases,omitempty"`
 }
 
 type horizon struct {

@@ -15,9 +15,6 @@ import (
 
 const prefix = "caps:"
 
-// FirstWindow explains a cap's first window to an operator.
-const FirstWindow = "a new cap counts from the next window; in this one it counts only what is spent from now on"
-
 // PolicyName names the hidden policy of a fair one.
 func PolicyName(fair string) string { return prefix + fair }
 
@@ -28,14 +25,17 @@ func FairName(hidden string) (fair string, ok bool) { return strings.CutPrefix(h
 type Table struct {
 	limits    *pattern.Table[int64]
 	separator string
+	// fromMs and earlier are a [Phase].
+	fromMs  int64
+	earlier *pattern.Table[int64]
 }
 
 // New takes a map from nodes and patterns to caps.
 func New(caps map[string]int64, separator string) *Table {
-	return &Table{pattern.NewPaths(caps, separator), separator}
+	return &Table{limits: pattern.NewPaths(caps, separator), separator: separator}
 }
 
-// Of returns a node's own cap.
+// Of returns a node's own cap, even if it does not count yet.
 func (t *Table) Of(node string) (limit int64, capped bool) {
 	limit, _, capped = t.limits.Lookup(node)
 	return limit, capped
@@ -63,14 +63,4 @@ func Check(caps map[string]int64, separator string) error {
 		}
 	}
 	return nil
-}
-
-// Added lists, in order, the entries of after that may cap a node that before did not.
-func Added(before, after map[string]int64, beforeSeparator, afterSeparator string) []string {
-	earlier := New(before, beforeSeparator)
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(after)), func(entry string) bool {
-		// A star is matched only by a star, so a pattern that matches this one covers all that it does.
-		_, covered := earlier.Of(entry)
-		return covered && beforeSeparator == afterSeparator
-	})
 }

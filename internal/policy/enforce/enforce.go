@@ -54,6 +54,8 @@ func Config(p *policy.Policy) federate.Config {
 	}
 	if f := p.Fair; f != nil {
 		config.MaxKeys = 0
+		control := keyterms.ControlOf(&config)
+		control.CapsDated, control.CapsFromMs, control.EarlierCaps = true, f.CapPhase.FromMs, f.CapPhase.Earlier
 		config.Fair = &federate.Fair{Separator: f.Separator, Weights: f.Weights, Caps: f.Caps, DefaultWeight: f.DefaultWeight, MaxTenants: int(f.MaxTenants)}
 		if f.Reserve == policy.ReserveWindow {
 			config.Fair.Reserve = federate.ReserveWindow

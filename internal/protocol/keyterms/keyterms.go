@@ -27,6 +27,10 @@ type Control struct {
 	Plans    map[string]int64
 	Source   Source
 	Recorder Recorder
+	// CapsDated says that the coordinator decides when new caps count. The other two are then a caps.Phase.
+	CapsDated   bool
+	CapsFromMs  int64
+	EarlierCaps []string
 }
 
 // Slot holds a Control inside the struct that embeds it. It exports no method, so the
