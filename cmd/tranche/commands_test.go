@@ -141,6 +141,21 @@ func TestDevServesItsSampleWithTheCurlThatItPrints(t *testing.T) {
 		t.Errorf("the banner lacks %s:\n%s", want, &banner)
 	}
 	runCommand(t, 0, `4999 of 5000`, "check", "api", "acme")
+	runCommand(t, 0, `search \(bucket`, "explain", "search", "acme")
+	runCommand(t, 0, `login \(sliding`, "explain", "login", "acme")
+	runCommand(t, 0, `streams \(concurrency`, "explain", "streams", "acme")
+}
+
+func TestDevPrintsOnlyCallsThatItsPoliciesTake(t *testing.T) {
+	var banner strings.Builder
+	printWelcome(&banner, startDev(t, accesstest.File(t, `policies:
+  - {name: jobs, algorithm: concurrency, limit: 1}
+  - {name: api, limit: 2, window: 1h}
+`)))
+	const want = `(?s)'\{"policy":"api"\S+ \S+/Check\n.*'\{"checks":\[\{"policy":"jobs"\S+ \S+/Acquire\n.*/Release\n$`
+	if !regexp.MustCompile(want).MatchString(banner.String()) {
+		t.Errorf("the banner is:\n%s", &banner)
+	}
 }
 
 func TestFlagsEnvironmentAndFailover(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tranche/tranche/internal/daemon/cli"
 	"github.com/tranche/tranche/internal/daemon/dev"
+	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/safetext"
 )
 
@@ -55,11 +56,34 @@ func printWelcome(w io.Writer, d *dev.Deployment) {
 	set := d.Coordinator.Policies()
 	fmt.Fprint(w, "\nThe regions share these limits:\n\n")
 	_ = printPolicies(w, set)
-	if len(set.Policies) == 0 || set.Policies[0].Auxiliary() {
-		return
+	checked, held := firstPolicy(set, false), firstPolicy(set, true)
+	if checked != "" {
+		fmt.Fprint(w, "\nTry one, on any region's port:\n\n")
+		printCurl(w, d, "Check", sampleCheck(checked))
 	}
-	name, _ := json.Marshal(set.Policies[0].Name)
-	body := fmt.Sprintf(`{"policy":%s,"key":"acme","cost":1}`, name)
-	fmt.Fprintf(w, "\nTry one, on any region's port:\n\n  curl -H 'content-type: application/json' -d '%s' %s/tranche.v1.LimiterService/Check\n",
-		safetext.Line(strings.ReplaceAll(body, "'", `'\''`)), d.Agents[0].URL())
+	if held != "" {
+		fmt.Fprint(w, "\nTake a permit, and give it back on the same port:\n\n")
+		printCurl(w, d, "Acquire", `{"checks":[`+sampleCheck(held)+`]}`)
+		printCurl(w, d, "Release", `{"permit":"THE PERMIT"}`)
+	}
+}
+
+// firstPolicy names the first of the user's policies that is, or is not, a concurrency limit.
+func firstPolicy(set *policy.Set, concurrency bool) string {
+	for i := range set.Policies {
+		if p := &set.Policies[i]; !p.Auxiliary() && (p.Algorithm == policy.Concurrency) == concurrency {
+			return p.Name
+		}
+	}
+	return ""
+}
+
+func sampleCheck(policyName string) string {
+	name, _ := json.Marshal(policyName)
+	return fmt.Sprintf(`{"policy":%s,"key":"acme","cost":1}`, name)
+}
+
+func printCurl(w io.Writer, d *dev.Deployment, method, body string) {
+	fmt.Fprintf(w, "  curl -H 'content-type: application/json' -d '%s' %s/tranche.v1.LimiterService/%s\n",
+		safetext.Line(strings.ReplaceAll(body, "'", `'\''`)), d.Agents[0].URL(), method)
 }

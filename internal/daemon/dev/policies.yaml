@@ -12,3 +12,7 @@ policies:
     window: 1m
     fair:
       weights: {"enterprise:*": 4, "pro:*": 2}
+
+  - {name: search, algorithm: bucket, limit: 60, window: 1m, burst: 5}
+  - {name: login, algorithm: sliding, limit: 5, window: 1m}
+  - {name: streams, algorithm: concurrency, limit: 2, ttl: 30s}
