@@ -58,6 +58,9 @@ func (w Watch) Run(ctx context.Context) (Result, error) {
 	if err := prepare(ctx, &load); err != nil {
 		return Result{}, err
 	}
+	if err := w.requireAlgorithm(ctx, load); err != nil {
+		return Result{}, err
+	}
 	fmt.Fprintf(w.Progress, "Offering twice the limit to %d agents for %v, on the key %s. Break things now.\n", len(w.Agents), w.For, load.Key)
 
 	traffic := load.Start(ctx)
@@ -81,7 +84,7 @@ func (w Watch) paceWindows(ctx context.Context, load *fleet.Load) error {
 		load.Targets = append(load.Targets, fleet.Target{Region: agent.URL, Limiter: pacedAgent{agent, pace}, Rate: watchRate})
 	}
 	load.NextCost = pace.nextCost
-	return requireWindows(ctx, w.Agents[0], *load)
+	return nil
 }
 
 func (w Watch) judge(all fleet.Trace) (Result, error) {

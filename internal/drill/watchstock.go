@@ -39,24 +39,42 @@ func (w Watch) checkBound() error {
 	return nil
 }
 
-// requireWindows refuses a policy of another algorithm, which would be judged by the wrong
-// bound. An unused key of such a policy is whole now, so its reset moves with the clock.
-func requireWindows(ctx context.Context, agent fleet.Client, load fleet.Load) error {
+// requireAlgorithm refuses a policy that would be judged by the wrong bound, as far as
+// replies can tell. They cannot tell a bucket from a sliding window.
+func (w Watch) requireAlgorithm(ctx context.Context, load fleet.Load) error {
+	if w.Algorithm == coordinator.Concurrency {
+		return requirePermits(ctx, w.Agents[0], load)
+	}
+	// Without fixed windows an unused key is whole now, so its reset moves with the clock.
 	var ends windowEnds
+	answered := true
 	for range 4 {
-		look, err := lookAt(ctx, agent, load)
+		look, err := lookAt(ctx, w.Agents[0], load)
 		if err != nil {
-			return fmt.Errorf("%s: %w", agent.URL, err)
+			return fmt.Errorf("%s: %w", w.Agents[0].URL, err)
 		}
-		if decisive(look) {
+		if answered = answered && decisive(look); decisive(look) {
 			ends.add(look.ResetAtMs)
-		}
-		if ends.length > 0 && ends.length < shortestWindow {
-			return fmt.Errorf("the policy %q has no fixed windows; give its --algorithm", load.Policy)
 		}
 		if err := fleet.Sleep(ctx, 7*time.Millisecond); err != nil {
 			return err
 		}
+	}
+	switch fixed, moves := w.Algorithm == coordinator.FixedWindow, ends.length > 0 && ends.length < shortestWindow; {
+	case fixed && moves:
+		return fmt.Errorf("the policy %q has no fixed windows; give its --algorithm", load.Policy)
+	case !fixed && !moves && answered:
+		return fmt.Errorf("the policy %q has fixed windows; leave out --algorithm", load.Policy)
+	}
+	return nil
+}
+
+// requirePermits relies on a concurrency limit's refusal of a plain check.
+func requirePermits(ctx context.Context, agent fleet.Client, load fleet.Load) error {
+	ctx, cancel := context.WithTimeout(ctx, load.Timeout)
+	defer cancel()
+	if _, err := agent.Check(ctx, fleet.Check{Policy: load.Policy, Key: load.Key, Cost: 1}); err == nil {
+		return fmt.Errorf("the policy %q issues no permits, so its algorithm is not concurrency", load.Policy)
 	}
 	return nil
 }

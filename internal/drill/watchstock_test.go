@@ -2,6 +2,7 @@ package drill
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -23,6 +24,8 @@ type stockAgent struct {
 	rule ideal.Rule
 	// forgetsRenewals frees a permit at its first expiry, whatever its caller was told since.
 	forgetsRenewals bool
+	// fixedEnds answers with the ends of fixed windows.
+	fixedEnds bool
 
 	mu      sync.Mutex
 	limiter *ideal.Limiter
@@ -62,6 +65,9 @@ func (a *stockAgent) RoundTrip(request *http.Request) (*http.Response, error) {
 	}{ExpiresInMs: testTTL.Milliseconds()}
 	switch path.Base(request.URL.Path) {
 	case "Check":
+		if a.rule.Algorithm == coordinator.Concurrency && asked.Cost > 0 {
+			return nil, errors.New("it needs a permit")
+		}
 		reply.Decision = a.decision(now, a.limiter.Allow(now, asked.Cost))
 	case "Acquire":
 		reply.Permit = a.acquire(now, asked.Checks[0].Cost)
@@ -80,6 +86,9 @@ func (a *stockAgent) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func (a *stockAgent) decision(now time.Time, allowed bool) fleet.Decision {
 	decision := fleet.Decision{Allowed: allowed, Limit: a.rule.Stock(), ResetAtMs: now.UnixMilli(), Reason: fleet.OverLimit}
+	if a.fixedEnds {
+		decision.ResetAtMs = now.Truncate(a.rule.Window).Add(a.rule.Window).UnixMilli()
+	}
 	if allowed {
 		decision.Reason = fleet.OK
 	}
@@ -166,6 +175,27 @@ func TestWatchRefusesToGuessABound(t *testing.T) {
 			agent := newStockAgent(ideal.Rule{Algorithm: coordinator.TokenBucket, Limit: 5, Burst: 5, Window: time.Second})
 			if _, err := watchStock(t, w, agent); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("want %q, got %v", want, err)
+			}
+		})
+	}
+}
+
+func TestWatchRefusesTheWrongAlgorithm(t *testing.T) {
+	for _, test := range []struct {
+		watch Watch
+		fixed bool
+		want  string
+	}{
+		{Watch{Algorithm: coordinator.Concurrency}, false, "issues no permits"},
+		{Watch{Algorithm: coordinator.Concurrency}, true, "issues no permits"},
+		{Watch{Algorithm: coordinator.SlidingWindow, Window: time.Second}, true, "has fixed windows"},
+		{Watch{Algorithm: coordinator.TokenBucket, Limit: 5, Window: time.Second}, true, "has fixed windows"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			agent := newStockAgent(ideal.Rule{Algorithm: coordinator.TokenBucket, Limit: 5, Burst: 5, Window: time.Second})
+			agent.fixedEnds = test.fixed
+			if _, err := watchStock(t, test.watch, agent); err == nil || !strings.Contains(err.Error(), test.want) {
+				t.Errorf("%+v: got %v", test, err)
 			}
 		})
 	}
