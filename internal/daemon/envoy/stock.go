@@ -58,6 +58,9 @@ func (c *charge) stockWaitMs(nowMs int64) int64 {
 	waitMs := min(c.decision.ResetAtMs-nowMs, longestMs)
 	switch missing := max(c.item.hits, 1) - c.left(); {
 	case !c.denied:
+	case max(c.item.hits, 1) > c.decision.Limit:
+		// They never fit, so the caller should not hurry back.
+		waitMs = longestMs
 	case c.decision.RetryAfter > 0 && c.debt == 0:
 		return (c.decision.RetryAfter + time.Millisecond - 1).Milliseconds()
 	case c.stock.id.Algorithm == coordinator.TokenBucket && c.decision.Allowed && c.perUnit() > 0:

@@ -84,6 +84,22 @@ func TestDeniedHitsTakeNothingAndAreToldWhenTheyFit(t *testing.T) {
 	})
 }
 
+func TestHitsThatNeverFitAreToldToWaitAWindow(t *testing.T) {
+	closed := "{key: banned, rate_limit: {unit: minute, requests_per_unit: 0}}"
+	for _, algorithm := range []string{"bucket", "sliding"} {
+		t.Run(algorithm, func(t *testing.T) {
+			inWorlds(t, "algorithm: "+algorithm, []string{tenAMinute[0], closed}, func(w *world) {
+				s := w.start(nil)
+				for _, d := range []*descriptor{hits(11, "user=ada"), of("banned=ada"), hits(0, "banned=ada")} {
+					if wait := s.resetOf(d); wait != time.Minute {
+						w.Errorf("%v is told to wait %v", d, wait)
+					}
+				}
+			})
+		})
+	}
+}
+
 func TestARefundReopensAStock(t *testing.T) {
 	inStockWorlds(t, "", func(w *world, _ bool) {
 		s := w.start(nil)
