@@ -36,7 +36,7 @@ type Decision struct {
 	// Unix milliseconds on the coordinator's clock. Under [Concurrency] it is only a hint.
 	ResetAtMs int64
 	// RetryAfter is zero when the call was allowed, or can never be. For a bucket or
-	// sliding window it is the time until this cost fits.
+	// sliding window it is a time after which this cost fits, and errs late.
 	RetryAfter time.Duration
 }
 

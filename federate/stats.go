@@ -24,7 +24,7 @@ type Stats struct {
 	Stranded int64
 	// Fences counts the windows of keys that were found fenced.
 	Fences int64
-	// WrittenOff could not be given back, and stays charged until its window ends.
+	// WrittenOff could not be given back, and stays charged as if it had been spent.
 	WrittenOff int64
 	// OpenReservations are neither settled nor expired.
 	OpenReservations int64

@@ -55,7 +55,7 @@ func (u *Uplink) flushWriteOffs() {
 	for _, policy := range slices.Sorted(maps.Keys(byPolicy)) {
 		sum := byPolicy[policy]
 		if sum.WrittenOff > 0 {
-			u.log.Warn("credit was written off: it could not be given back, and stays charged until its window ends",
+			u.log.Warn("credit was written off: it could not be given back, and stays charged as if it had been spent",
 				"policy", policy, "credit", sum.WrittenOff)
 		}
 		if sum.LeftInEscrow > 0 {
