@@ -226,6 +226,17 @@ func TestLuaAgreesWithGoAtAStocksBounds(t *testing.T) {
 	w.compareStores()
 }
 
+func TestLuaAgreesWithGoOnStocksCrowdedByEmptyAccounts(t *testing.T) {
+	w := newTwins(t, coordinator.NewestLevel)
+	for i := range 50 {
+		r := spend("key", coordinator.HolderID(1+i), 1)
+		r.Terms.HorizonMs = hourMs
+		w.lease(coordinator.Batch{Stocks: []coordinator.StockRequest{r}})
+		w.advance(125)
+	}
+	w.compareStores()
+}
+
 func TestIdleStocksLeaveRedisInBoundedSteps(t *testing.T) {
 	const keys = 2500
 	w := newTwins(t, coordinator.NewestLevel)

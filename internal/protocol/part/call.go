@@ -20,9 +20,12 @@ const (
 // Call is an Ask that waits.
 type Call struct {
 	check.Call
-	// sent says that the step under way asks for it, asked that a reply has answered such a
-	// step, and heard that any reply has come since it began.
-	sent, asked, heard bool
+	// sent says that the step under way asks for this call.
+	sent bool
+	// asked says that a step which asked for it has been answered.
+	asked bool
+	// heard says that any reply has come since it began.
+	heard bool
 	// ownCreditBy is set if it waits for the holder's own credit to come back, and for no trip.
 	ownCreditBy clock.Mono
 }
@@ -76,8 +79,9 @@ func (h *Holder) Take(env *Env, ask check.Ask, inLine bool) (Call, Outcome) {
 	return call, Decided
 }
 
-// hopeless reports whether a trip would not serve the call. A holder that is short of credit
-// fetches all that it may in the background, so a crowd of calls need not wait for that.
+// hopeless reports whether a trip would not serve the call. crowded says that the key's last call
+// was under a round trip ago. A holder that is short of credit already fetches all that it may
+// in the background, so it denies such calls at once.
 func (h *Holder) hopeless(env *Env, call *Call, crowded bool) bool {
 	l := h.lease
 	if call.Cost == 0 {

@@ -56,7 +56,10 @@ func Draw(env *Env, seat coordinator.HolderID, cost int64) coordinator.StockRequ
 	r := env.Policy.request(env.Key, seat)
 	// Each seat has stocks of its own.
 	r.Stock.Policy = fmt.Sprintf("%x/%x", uint64(ledger.HashOf(r.Stock.Policy)), uint64(seat))
-	r.Terms.Limit, r.RefillUs, r.Calls = env.Allowance.Credits, env.RefillUs, []coordinator.Calls{{Cost: cost, Count: 1}}
+	r.Terms.Limit, r.Calls = env.Allowance.Credits, []coordinator.Calls{{Cost: cost, Count: 1}}
+	// The escrow counts by its own clock, which may be fast.
+	r.RefillUs = stretched(env.refill()).Microseconds() + 1
+	r.Stock.WindowMs = min(stretched(env.Policy.Window).Milliseconds()+1, stock.MaxRefill.Milliseconds())
 	return r
 }
 

@@ -78,8 +78,8 @@ func (h *Holder) CatchUp(env *Env) {
 	}
 }
 
-// resize works out what may be spent. A debt stays when the credit under it goes, so an
-// allowance or a part may come and go at any time.
+// resize works out what may be spent. It never lowers what is owed, so it is safe for an
+// allowance or a part to end at any time.
 func (h *Holder) resize(env *Env) {
 	part, refillUs, unconfirmed := int64(0), env.RefillUs, int64(0)
 	if l := h.lease; l != nil {
@@ -90,7 +90,8 @@ func (h *Holder) resize(env *Env) {
 	if h.allowance = a.Credits; a.Shared || a.Lapsed && h.lease != nil && h.lease.part > 0 {
 		h.allowance = 0
 	}
-	// The ledger may have no room for an unconfirmed debt, so the credit under it stands still.
+	// Credit whose debt is on its way to the ledger is neither spent nor refilled, as the pool
+	// may be too small to take that debt on.
 	seated, leased := max(h.allowance-unconfirmed, 0), max(part-max(unconfirmed-h.allowance, 0), 0)
 	if h.usable = h.allowance + part - unconfirmed; a.Lapsed {
 		h.usable -= h.allowance

@@ -11,7 +11,7 @@ import (
 type lease struct {
 	id    coordinator.HolderID
 	steps int64
-	// part is held until `until`, and refills in refillUs. No more of it is used than most.
+	// part may be used before `until`, and refills in refillUs. most is how much of it the ledger wants used.
 	part, most, refillUs int64
 	until                clock.Mono
 	// coveredUntil follows until for as long as the part covers every permit.

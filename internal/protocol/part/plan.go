@@ -197,7 +197,8 @@ func (h *Holder) headroom(env *Env) int64 {
 	return int64(min(max(math.Ceil(credits+2*cost/calls), float64(env.Allowance.Credits)), float64(env.Size)))
 }
 
-// owesLedger reports whether the holder has a debt with no credit under it, or must be rid of all.
+// owesLedger reports whether debt must go to the ledger: the holder owes more than its allowance
+// and part add up to, or it is leaving.
 func (h *Holder) owesLedger(env *Env) bool {
 	if env.is(coordinator.Concurrency) {
 		return false

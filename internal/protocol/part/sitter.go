@@ -58,8 +58,11 @@ type SeatEnv struct {
 type Chore struct {
 	Keys    []coordinator.KeyHash
 	AllKeys bool
-	length  int64
-	last    bool
+	// sitter is the id that the chore was made under, and length the recalls that it settles.
+	sitter coordinator.HolderID
+	length int64
+	// last says that the seat closes after it.
+	last bool
 }
 
 // Allowance returns what the seat gives a key whose stock has this size.
@@ -142,7 +145,7 @@ func (s *Sitter) leave() *Chore {
 		return nil
 	}
 	s.leaving = true
-	return &Chore{AllKeys: true, last: true}
+	return &Chore{AllKeys: true, sitter: s.id, last: true}
 }
 
 // Request returns what to send, or false if there is no seat. [Sitter.Accept] must follow.
@@ -184,7 +187,7 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 	if s.seats, s.share = reply.Seat.Seats, reply.Seat.Share; s.share == 0 {
 		return nil
 	}
-	chore := &Chore{length: reply.Seat.Length}
+	chore := &Chore{sitter: s.id, length: reply.Seat.Length}
 	for _, recall := range reply.Seat.Recalls {
 		s.Pause(recall.Key, env.Now, recall.PauseMs)
 		chore.Keys = append(chore.Keys, recall.Key)
@@ -194,7 +197,9 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 		s.pausedUntil = max(s.pausedUntil, s.clearedUntil)
 	}
 	if reply.LeaseMs > 0 {
-		margin := milliseconds(env.Policy.LeaseMs()) - usableFor(env.Policy.LeaseMs())
+		// The reply has what is left of a lease, and the margin is that of a whole one.
+		wholeMs := max(env.Policy.LeaseMs(), reply.LeaseMs)
+		margin := milliseconds(wholeMs) - usableFor(wholeMs)
 		s.until, s.limits = s.sentAt.Add(milliseconds(reply.LeaseMs)-margin), r.Seat.Limits
 	}
 	if chore.length == s.read && !chore.AllKeys {
@@ -204,9 +209,11 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 	return chore
 }
 
-// Done says that a chore's keys are all settled.
+// Done says that a chore's keys are all settled. One that began while the seat was leaving may end after it has closed.
 func (s *Sitter) Done(chore *Chore) {
-	s.settled, s.emptied = max(s.settled, chore.length), s.emptied || chore.last
+	if chore.sitter == s.id {
+		s.settled, s.emptied = max(s.settled, chore.length), s.emptied || chore.last
+	}
 }
 
 // Idle reports whether the sitter has no seat and nothing to forget.

@@ -41,10 +41,7 @@ func (h *Holder) beginStep(env *Env) {
 	r := env.Policy.request(env.Key, l.id)
 	r.Step, r.Terms.Limit, r.RefillUs = l.steps, env.Size, env.RefillUs
 
-	keep, live := l.usable(env.Now), l.part
-	if env.Now >= l.until {
-		live = 0
-	}
+	keep := l.usable(env.Now)
 	if !busy {
 		keep = 0
 	} else if l.unsent > 0 {
@@ -52,9 +49,10 @@ func (h *Holder) beginStep(env *Env) {
 		keep -= min(keep, max(h.unspent(), 0))
 	}
 	if env.is(coordinator.Concurrency) {
-		keep = min(max(keep, h.owed.Amount), live)
+		// Even if the lease has lapsed, a permit may still rely on an earlier and longer one.
+		keep = min(max(keep, h.owed.Amount), l.part)
 	} else {
-		keep = h.handOver(env, &r, keep, live)
+		keep = h.handOver(env, &r, keep)
 	}
 	l.step = &step{firstAt: env.Now, returned: l.part - keep}
 	env.Tally.Returned += l.part - keep
@@ -80,9 +78,12 @@ func (h *Holder) beginStep(env *Env) {
 }
 
 // handOver moves debt into the request, and returns how much of the part is still kept.
-// live is the part that the ledger has not yet taken for spent.
-func (h *Holder) handOver(env *Env, r *coordinator.StockRequest, keep, live int64) int64 {
-	l := h.lease
+func (h *Holder) handOver(env *Env, r *coordinator.StockRequest, keep int64) int64 {
+	// live is the part that the ledger has not yet counted as spent.
+	l, live := h.lease, h.lease.part
+	if env.Now >= l.until {
+		live = 0
+	}
 	amount := max(h.owed.Amount-h.allowance-keep, 0)
 	// While the pool can replace them, spent credits are better there: the pool is larger, so it refills faster.
 	replaceable := l.forecast.free(env.Now) >= h.owed.Amount+h.headroom(env)
@@ -169,7 +170,8 @@ func (h *Holder) Accept(env *Env, reply *coordinator.StockReply) {
 		h.refuse(env, check.TooManyKeys, refusalLasts)
 	default:
 		l.retryAt = env.Now.Add(refusalLasts)
-		// By now the ledger has taken all that the step gave back for spent, and had it back again.
+		// A step this old can be dropped: its lease has ended, the ledger has counted the whole
+		// part as spent, and that credit has come back.
 		if env.Now.Sub(l.step.firstAt) > stretched(env.refill()+2*milliseconds(env.Policy.LeaseMs())) {
 			l.step, l.unconfirmed = nil, 0
 		}
@@ -230,8 +232,9 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 	l.called = false
 }
 
-// weighReply decides whether more calls should go on waiting for the pool. That leaves the
-// pool nothing to make parts of, so it ends once the pool is dry or the load has lasted.
+// weighReply sets short and capped. Waiting calls spend the pool, which then has nothing to grant
+// as a part. So a busy key stops its calls waiting once the pool is empty, or it has competed
+// with other holders for several steps.
 func (h *Holder) weighReply(env *Env, reply *coordinator.StockReply, wanted int64) {
 	const lastingSteps = 4
 	l, free := h.lease, reply.Pool

@@ -106,8 +106,8 @@ func newStep(r *coordinator.StockRequest, at *Moment) step {
 
 func (s *step) is(algorithm coordinator.Algorithm) bool { return s.Stock.Algorithm == algorithm }
 
-// voids reports whether a record that was written after the given fence is from before a later
-// one, or from before the clock was set back.
+// voids reports whether a record is out of date, given the last fence before it was written.
+// It is if there has been another fence since, or if the clock has been set back past that one.
 func (s *step) voids(fenceMs int64) bool {
 	return fenceMs < s.spentAtMs-s.longestLeaseMs-coordinator.FenceMarginMs || fenceMs > s.nowMs
 }
@@ -200,7 +200,7 @@ func (s *step) takeBack(k *key, a *account) {
 		s.owe(k, debt)
 	}
 	// The account outlives the deadline, so a repeat is either recognised or too late.
-	if s.nowMs < s.RefundByMs && s.RefundByMs <= s.nowMs+s.Terms.HorizonMs {
+	if s.nowMs < s.RefundByMs && s.RefundByMs <= s.nowMs+min(s.Terms.HorizonMs, emptyAccountMs) {
 		for _, refund := range s.Refunds {
 			s.refund(k, refund)
 		}

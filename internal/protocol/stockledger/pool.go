@@ -7,6 +7,11 @@ import (
 	"github.com/tranche/tranche/internal/protocol/stock"
 )
 
+// An account with no part only serves to recognise a repeat. A slow caller opens a new one for
+// each call, which under a long lease would fill the key. So a key that has over crowdedAccounts
+// drops the oldest of those that have taken no step for emptyAccountMs.
+const crowdedAccounts, emptyAccountMs = 32, 5000
+
 // open brings a key's record up to the present.
 func (s *step) open(record Record, seats *roster) key {
 	k := decodeKey(record)
@@ -24,13 +29,16 @@ func (s *step) open(record Record, seats *roster) key {
 	}
 	for i := 0; i < len(k.accounts); {
 		a := k.accounts[i]
-		if s.goneAtMs(&a) > s.nowMs {
+		switch {
+		case s.goneAtMs(&a) <= s.nowMs:
+			s.advance(&k, a.untilMs)
+			if k.accounts = slices.Delete(k.accounts, i, i+1); s.is(coordinator.TokenBucket) && a.part > 0 {
+				s.owe(&k, coordinator.Debt{Amount: a.part})
+			}
+		case len(k.accounts) > crowdedAccounts && a.part == 0 && a.seenMs+emptyAccountMs <= s.nowMs:
+			k.accounts = slices.Delete(k.accounts, i, i+1)
+		default:
 			i++
-			continue
-		}
-		s.advance(&k, a.untilMs)
-		if k.accounts = slices.Delete(k.accounts, i, i+1); s.is(coordinator.TokenBucket) && a.part > 0 {
-			s.owe(&k, coordinator.Debt{Amount: a.part})
 		}
 	}
 	s.advance(&k, s.nowMs)

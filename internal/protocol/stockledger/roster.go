@@ -87,7 +87,8 @@ func (*roster) part(limit, share int64) int64 {
 }
 
 // recall makes sure that seats leave the key alone until what it takes now has come back.
-// Extending a recall needs no answer: a seat hears of it before its own lease is extended.
+// If the key's last recall outlasts every seat's lease, seats need not settle again: each
+// learns of the new end in the reply that renews its lease.
 func (r *roster) recall(s *step, was recall) recall {
 	if was.untilMs >= s.nowMs+s.settlingMs() {
 		return was

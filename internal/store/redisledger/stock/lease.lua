@@ -33,7 +33,7 @@ local function takeBack(s, k, a)
   for _, debt in ipairs(s.debts) do
     owe(s, k, debt.amount, debt.progress, debt.backAtMs)
   end
-  if s.nowMs < s.refundByMs and s.refundByMs <= s.nowMs + s.horizonMs then
+  if s.nowMs < s.refundByMs and s.refundByMs <= s.nowMs + min(s.horizonMs, EMPTY_ACCOUNT_MS) then
     for _, debt in ipairs(s.refunds) do
       refund(s, k, debt)
     end

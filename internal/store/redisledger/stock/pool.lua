@@ -1,5 +1,7 @@
 -- The twin of internal/protocol/stockledger/pool.go.
 
+local CROWDED_ACCOUNTS, EMPTY_ACCOUNT_MS = 32, 5000
+
 local function poolOf(s, k)
   local pool = s.limit - k.withheld
   for _, a in ipairs(k.accounts) do
@@ -97,14 +99,16 @@ local function openKey(s, stored, seats)
   local i = 1
   while i <= #k.accounts do
     local a = k.accounts[i]
-    if goneAtMs(s, a) > s.nowMs then
-      i = i + 1
-    else
+    if goneAtMs(s, a) <= s.nowMs then
       advance(s, k, a.untilMs)
       remove(k.accounts, i)
       if s.algorithm == BUCKET and a.part > 0 then
         owe(s, k, a.part, 0, 0)
       end
+    elseif #k.accounts > CROWDED_ACCOUNTS and a.part == 0 and a.seenMs + EMPTY_ACCOUNT_MS <= s.nowMs then
+      remove(k.accounts, i)
+    else
+      i = i + 1
     end
   end
   advance(s, k, s.nowMs)

@@ -1,0 +1,149 @@
+package part_test
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/check"
+	"github.com/tranche/tranche/internal/protocol/clock"
+	"github.com/tranche/tranche/internal/protocol/part"
+	"github.com/tranche/tranche/internal/protocol/stock"
+	"github.com/tranche/tranche/internal/protocol/wallet"
+)
+
+const start = clock.Mono(time.Hour)
+
+func newPolicy(algorithm coordinator.Algorithm, limit int64, window time.Duration) *part.Policy {
+	p := &part.Policy{Rule: stock.Rule{Algorithm: algorithm, Limit: limit, Burst: limit, Window: window}}
+	p.Seats.Name, p.Seats.Period = "api", coordinator.Every(window)
+	p.Seats.Terms = coordinator.Terms{Limit: limit, HorizonMs: p.LeaseMs(), SetAside: p.SetAside()}
+	return p
+}
+
+func newEnv(p *part.Policy, allowance part.Allowance) *part.Env {
+	link := &wallet.Link{}
+	link.Clock.Observe(1_800_000_000_000, start, start)
+	return &part.Env{Policy: p, Key: "key", Size: p.Burst, RefillUs: p.RefillUs(p.Limit), Allowance: allowance, Now: start, Link: link, Random: rand.Uint64}
+}
+
+// The ledger may have had no room for the reported debt, and then nothing pays it off.
+func TestASeatsCreditDoesNotRefillWhileItsReportIsUnanswered(t *testing.T) {
+	var h part.Holder
+	env := newEnv(newPolicy(coordinator.TokenBucket, 12, time.Second), part.Allowance{Credits: 2})
+	admits := func() bool {
+		h.CatchUp(env)
+		call, outcome := h.Take(env, check.Ask{Cost: 1}, false)
+		h.Plan(env)
+		return outcome == part.Decided && call.Verdict.Reason == check.Admitted
+	}
+	admits()
+	if report, due := h.Request(env); !due || len(report.Debts) != 1 || report.Debts[0].Amount != 1 {
+		t.Fatalf("half of the allowance was spent, and the report is %+v", report)
+	}
+	admitted := 0
+	for ; env.Now < start.Add(1900*time.Millisecond); env.Now = env.Now.Add(10 * time.Millisecond) {
+		if admits() {
+			admitted++
+		}
+	}
+	if admitted != 2 {
+		t.Errorf("the one credit that was not reported paid for %d calls in under two refills, want 2", admitted)
+	}
+}
+
+func TestADrawAllowsForAnEscrowWhoseClockIsFast(t *testing.T) {
+	for _, algorithm := range []coordinator.Algorithm{coordinator.TokenBucket, coordinator.SlidingWindow} {
+		draw := part.Draw(newEnv(newPolicy(algorithm, 600, 2000*time.Second), part.Allowance{Credits: 10, Shared: true}), 1, 1)
+		takes := time.Duration(draw.RefillUs) * time.Microsecond
+		if algorithm == coordinator.SlidingWindow {
+			takes = time.Duration(draw.Stock.WindowMs) * time.Millisecond
+		}
+		if takes < 2001*time.Second || takes > 2002*time.Second {
+			t.Errorf("%v: the escrow gives credit back in %v, want 500 ppm more than 2000 s", algorithm, takes)
+		}
+	}
+}
+
+// poll has the sitter send a request and take a reply to it.
+func poll(t *testing.T, s *part.Sitter, env *part.SeatEnv, reply coordinator.StockReply) *part.Chore {
+	t.Helper()
+	request, due := s.Request(env)
+	if err := (&coordinator.Batch{Stocks: []coordinator.StockRequest{request}}).Validate(); !due || err != nil {
+		t.Fatalf("the request %+v: due %v, error %v", request, due, err)
+	}
+	return s.Accept(env, &request, &reply)
+}
+
+func seated(leaseMs, recalls int64) coordinator.StockReply {
+	return coordinator.StockReply{
+		Outcome: coordinator.Served, LeaseMs: leaseMs, Seat: coordinator.StockSeatReply{Share: coordinator.WholeLimit / 6, Seats: 1, Length: recalls},
+	}
+}
+
+func TestAChoreThatOutlivesItsSeatSettlesNothingOfTheNext(t *testing.T) {
+	var s part.Sitter
+	env := &part.SeatEnv{Policy: newPolicy(coordinator.TokenBucket, 600, time.Minute), Now: start, Wanted: true, Random: rand.Uint64}
+	s.Tick(env)
+	poll(t, &s, env, seated(2000, 0))
+	env.Wanted = false
+	_, leave := s.Tick(env)
+	late := poll(t, &s, env, seated(0, 5))
+	s.Done(leave)
+	poll(t, &s, env, coordinator.StockReply{Outcome: coordinator.Served})
+
+	env.Wanted = true
+	s.Tick(env)
+	s.Done(late)
+	if request, _ := s.Request(env); request.Seat.Settled != 0 || request.Seat.Close {
+		t.Errorf("a new seat begins with %+v", request.Seat)
+	}
+}
+
+// The coordinator's ride_through may be longer than the one that the process has heard of.
+func TestASeatEndsEarlyByTheDriftOfTheLeaseThatItWasGiven(t *testing.T) {
+	var s part.Sitter
+	env := &part.SeatEnv{Policy: newPolicy(coordinator.TokenBucket, 600, time.Minute), Now: start, Wanted: true, Random: rand.Uint64}
+	s.Tick(env)
+	poll(t, &s, env, seated(2_000_000, 0))
+	if lasts := s.Until(env.Policy).Sub(start); lasts > 1999*time.Second || lasts < 1998*time.Second {
+		t.Errorf("a lease of 2000 s is used for %v", lasts)
+	}
+}
+
+// The ledger counts a part until the end of the longest lease that it gave, and a permit may rely on that.
+func TestAPermitsPartIsKeptWhenAShorterLeaseLapses(t *testing.T) {
+	var h part.Holder
+	p := newPolicy(coordinator.Concurrency, 5, 0)
+	p.TTL = 30 * time.Second
+	env := newEnv(p, part.Allowance{})
+	step := func(after time.Duration, reply coordinator.StockReply) coordinator.StockRequest {
+		env.Now = env.Now.Add(after)
+		h.CatchUp(env)
+		request, due := h.Request(env)
+		if !due {
+			t.Fatalf("no trip is due after %v", after)
+		}
+		reply.Outcome, reply.Most = coordinator.Served, 1
+		h.Accept(env, &reply)
+		return request
+	}
+	h.CatchUp(env)
+	call, _ := h.Take(env, check.Ask{Cost: 1}, false)
+	call.Waker = sleeper{}
+	h.Wait(&call)
+	step(0, coordinator.StockReply{Granted: 1, LeaseMs: p.LeaseMs()})
+	if call.Verdict.Receipt.Taken != 1 || h.CoveredUntil() < env.Now.Add(p.TTL) {
+		t.Fatalf("the permit got %+v", call.Verdict)
+	}
+	p.TTL = time.Second
+	step(time.Second, coordinator.StockReply{Kept: 1, LeaseMs: p.LeaseMs()})
+	if request := step(5*time.Second, coordinator.StockReply{Kept: 1, LeaseMs: p.LeaseMs()}); request.Hold != 1 {
+		t.Errorf("after a pause it holds %d, and the permit has 24 s left", request.Hold)
+	}
+}
+
+type sleeper struct{}
+
+func (sleeper) Wake() {}
