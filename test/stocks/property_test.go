@@ -4,10 +4,13 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/coordinator/memcoord"
 	"github.com/tranche/tranche/federate"
 	"github.com/tranche/tranche/internal/ideal"
@@ -163,25 +166,29 @@ func (w *world) replace(index int, killed bool) {
 func TestTheBoundHoldsThroughEveryFault(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
 		w := seededWorld(t, seed, bucket(10, 10), bucket(3, 24), bucket(20, 3), sliding(12, time.Second), sliding(36, 4*time.Second), permits(6, time.Second))
-		w.storm(25*time.Second, 12, func(index int) {
-			switch a, fault := w.agents[index], w.float(); {
-			case fault < 0.3:
-				a.link.lossy.Store(!a.link.lossy.Load())
-			case fault < 0.55:
-				a.link.cut.Store(!a.link.cut.Load())
-			case fault < 0.8:
-				w.replace(index, fault < 0.7)
-			case fault < 0.85:
-				w.store.Store(memcoord.New())
-			}
-		})
-		// All that any fault cost is back after a fence, a lease and a refill, and the seats' pause.
-		time.Sleep(2*w.refill() + 20*time.Second)
-		for _, key := range propertyKeys {
-			w.wantWholeStock(key)
-		}
-		w.judge()
+		w.weatherEveryFault()
 	})
+}
+
+func (w *world) weatherEveryFault() {
+	w.storm(25*time.Second, 12, func(index int) {
+		switch a, fault := w.agents[index], w.float(); {
+		case fault < 0.3:
+			a.link.lossy.Store(!a.link.lossy.Load())
+		case fault < 0.55:
+			a.link.cut.Store(!a.link.cut.Load())
+		case fault < 0.8:
+			w.replace(index, fault < 0.7)
+		case fault < 0.85:
+			w.store.Store(memcoord.New())
+		}
+	})
+	// All that any fault cost is back after a fence, a lease and a refill, and the seats' pause.
+	time.Sleep(2*w.refill() + 20*time.Second)
+	for _, key := range propertyKeys {
+		w.wantWholeStock(key)
+	}
+	w.judge()
 }
 
 func (w *world) wantWholeStock(key string) {
@@ -193,7 +200,7 @@ func (w *world) wantWholeStock(key string) {
 		decision = w.check(w.agents[0], key, w.rule().Stock())
 	}
 	if !decision.Allowed {
-		w.t.Errorf("key %q: its whole stock got %+v", key, decision)
+		w.missed("key %q: its whole stock got %+v", key, decision)
 	}
 }
 
@@ -202,24 +209,68 @@ func TestNoCreditIsLostThroughReloadsAndGracefulStops(t *testing.T) {
 	const year = 365 * 24 * time.Hour
 	eachSeed(t, func(t *testing.T, seed uint64) {
 		w := seededWorld(t, seed, sliding(3000, 50*time.Minute), sliding(3000, 24*time.Hour), federate.Config{Algorithm: federate.Bucket, Limit: 3000, Window: year})
-		w.smallCosts = true
-		w.storm(15*time.Second, 8, func(index int) {
-			if a := w.agents[index]; w.float() < 0.5 {
-				w.replace(index, false)
-			} else if _, err := a.Group().Set(w.config); err != nil {
-				t.Error(err)
-			}
-		})
-		time.Sleep(3 * time.Second)
-		for _, key := range propertyKeys {
-			want := w.config.Limit - w.spent(key)
-			slack := int64(0)
-			if w.config.Algorithm == federate.Bucket {
-				slack = 1 // It holds back a sliver of each call that it undoes, and the slivers round up.
-			}
-			if got, _, err := w.agents[0].Debit(t.Context(), key, w.config.Limit); err != nil || got > want || got < want-slack {
-				t.Errorf("key %q: %d credits are left, want %d (error: %v)", key, got, want, err)
-			}
+		w.accountForEveryCredit()
+	})
+}
+
+func (w *world) accountForEveryCredit() {
+	w.smallCosts = true
+	w.storm(15*time.Second, 8, func(index int) {
+		if a := w.agents[index]; w.float() < 0.5 {
+			w.replace(index, false)
+		} else if _, err := a.Group().Set(w.config); err != nil {
+			w.t.Error(err)
 		}
 	})
+	time.Sleep(3 * time.Second)
+	for _, key := range propertyKeys {
+		want := w.config.Limit - w.spent(key)
+		slack := int64(0)
+		if w.config.Algorithm == federate.Bucket {
+			slack = 1 // It holds back a sliver of each call that it undoes, and the slivers round up.
+		}
+		if got, _, err := w.agents[0].Debit(w.t.Context(), key, w.config.Limit); err != nil || got > want || got < want-slack {
+			w.missed("key %q: %d credits are left, want %d (error: %v)", key, got, want, err)
+		}
+	}
+}
+
+func TestThePropertiesCatchPlantedFaults(t *testing.T) {
+	forgetDebts := func(r *coordinator.StockRequest) { r.Debts = nil }
+	for name, c := range map[string]struct {
+		config   federate.Config
+		property func(*world)
+		tamper   func(*coordinator.StockRequest)
+		want     string
+	}{
+		"a part comes back without its debt": {bucket(10, 10), (*world).weatherEveryFault, forgetDebts, "where the bound is"},
+		"a permit's part is taken back": {
+			permits(6, time.Second), (*world).weatherEveryFault, func(r *coordinator.StockRequest) { r.Hold, r.Spare = 0, 0 }, "where the bound is",
+		},
+		"refunds are dropped": {
+			sliding(3000, 24*time.Hour), (*world).accountForEveryCredit, func(r *coordinator.StockRequest) { r.Refunds = nil }, "credits are left",
+		},
+		"debts count twice": {
+			sliding(3000, 24*time.Hour), (*world).accountForEveryCredit,
+			func(r *coordinator.StockRequest) { r.Debts = slices.Concat(r.Debts, r.Debts) }, "credits are left",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			caught := false
+			for seed := uint64(1); seed <= 20 && !caught; seed++ {
+				synctest.Test(t, func(t *testing.T) {
+					w := newWorld(t, seed, c.config)
+					w.missed = func(format string, args ...any) {
+						caught = caught || strings.Contains(fmt.Sprintf(format, args...), c.want)
+					}
+					w.tamper.Store(&c.tamper)
+					c.property(w)
+				})
+			}
+			if !caught {
+				t.Errorf("no seed reported %q", c.want)
+			}
+		})
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -28,6 +29,9 @@ type world struct {
 	agents []*agent
 	// smallCosts keeps random calls far below the whole stock.
 	smallCosts bool
+	// tamper, if set, changes each request on its way to the store. missed reports a broken property.
+	tamper atomic.Pointer[func(*coordinator.StockRequest)]
+	missed func(format string, args ...any)
 	// running counts the callers and the late messages.
 	running sync.WaitGroup
 
@@ -44,7 +48,7 @@ type agent struct {
 
 // newWorld must be called in a synctest bubble. Each of escrows is an agent's, or nil.
 func newWorld(t *testing.T, seed uint64, config federate.Config, escrows ...regional.RegionalEscrow) *world {
-	w := &world{t: t, config: config, random: rand.New(rand.NewPCG(seed, 1)), admitted: map[string][]ideal.Call{}}
+	w := &world{t: t, missed: t.Errorf, config: config, random: rand.New(rand.NewPCG(seed, 1)), admitted: map[string][]ideal.Call{}}
 	w.store.Store(memcoord.New())
 	if escrows == nil {
 		escrows = make([]regional.RegionalEscrow, 3)
@@ -149,7 +153,7 @@ func (w *world) judge() {
 	w.t.Helper()
 	for key, calls := range w.admitted {
 		if verdict := w.rule().Judge(calls); verdict.Overshoot() > 0 {
-			w.t.Errorf("key %q: %v", key, verdict)
+			w.missed("key %q: %v", key, verdict)
 		}
 	}
 }
@@ -168,6 +172,12 @@ type link struct {
 func (l *link) Lease(ctx context.Context, batch coordinator.Batch) (coordinator.Result, error) {
 	w := l.world
 	l.requests.Add(int64(len(batch.Stocks)))
+	if tamper := w.tamper.Load(); tamper != nil {
+		batch.Stocks = slices.Clone(batch.Stocks)
+		for i := range batch.Stocks {
+			(*tamper)(&batch.Stocks[i])
+		}
+	}
 	if l.lossy.Load() && w.float() < 0.1 {
 		w.running.Go(func() {
 			time.Sleep(w.upTo(5 * time.Second))

@@ -196,7 +196,7 @@ func (p *process) send(batch coordinator.Batch, done func(result coordinator.Res
 		if w.now < p.cutUntil {
 			return coordinator.Result{}, false
 		}
-		return w.store.lease(batch)
+		return w.serve(batch)
 	}
 	exchange(p, w.scenario.RoundTrip, serve, func(result coordinator.Result, ok bool) {
 		if !ok {

@@ -38,7 +38,7 @@ func (s *scenario) calmAt() time.Duration { return faultsLast + recovery + s.Rid
 
 func (s *scenario) length() time.Duration { return s.calmAt() + 3*s.Window + 3*tripTimeout }
 
-func (w *world) faulty() bool { return w.now < w.scenario.Start+faultsLast }
+func (w *world) faulty() bool { return w.now < w.faultsUntil }
 
 func (w *world) setUp() {
 	s := &w.scenario
@@ -89,6 +89,7 @@ func (w *world) setUp() {
 		w.policy.Terms.SetAside = seat.SetAside(w.policy.Period, s.Limit)
 	}
 	w.store = store{world: w}
+	w.faultsUntil, w.serve = w.now+faultsLast, w.store.lease
 	for range s.Escrows {
 		w.regions = append(w.regions, &region{escrow: regional.NewMemory()})
 	}

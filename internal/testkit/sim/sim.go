@@ -1,6 +1,7 @@
 // Package sim runs the production ledger, holder, seats and escrow on fake time, under
 // lost, repeated and reordered messages, pauses, restarts, partitions, wrong
-// clocks and stores that forget. A run depends on its seed alone.
+// clocks and stores that forget. [Run] plays fixed windows, and [RunStock] the other
+// algorithms. A run depends on its seed alone.
 package sim
 
 import (
@@ -79,6 +80,8 @@ type Report struct {
 	OnAllowance int64
 	// Overshoot is the most by which any run of windows exceeded its limits.
 	Overshoot int64
+	// Worst describes the span in which a stock overshot.
+	Worst string
 	// Stuck is set if service did not come back after the faults ended, or the
 	// holders never came to rest.
 	Stuck string
@@ -109,14 +112,29 @@ type world struct {
 	calls     []*call
 	digest    hash.Hash64
 	report    Report
+	// Messages go wrong until faultsUntil. serve answers those that reach the coordinator.
+	faultsUntil time.Duration
+	serve       func(coordinator.Batch) (coordinator.Result, bool)
 }
 
 // Run plays the seed's scenario.
 func Run(seed uint64, bug Bug) Report {
-	w := &world{bug: bug, rand: rand.New(rand.NewPCG(seed, 0x7472616e636865)), digest: fnv.New64a()}
-	w.now = w.between(0, time.Hour)
+	w := newWorld(seed)
+	w.bug = bug
 	w.setUp()
-	end := w.now + w.scenario.length()
+	w.runUntil(w.now + w.scenario.length())
+	w.report.Scenario, w.report.Digest = fmt.Sprintf("%+v", w.scenario), w.digest.Sum64()
+	w.judge()
+	return w.report
+}
+
+func newWorld(seed uint64) *world {
+	w := &world{rand: rand.New(rand.NewPCG(seed, 0x7472616e636865)), digest: fnv.New64a()}
+	w.now = w.between(0, time.Hour)
+	return w
+}
+
+func (w *world) runUntil(end time.Duration) {
 	for count := 0; len(w.events) > 0 && w.events[0].at <= end; count++ {
 		if count == maxEvents {
 			w.report.Stuck = "the holders never came to rest"
@@ -126,9 +144,6 @@ func Run(seed uint64, bug Bug) Report {
 		w.now = next.at
 		next.do()
 	}
-	w.report.Scenario, w.report.Digest = fmt.Sprintf("%+v", w.scenario), w.digest.Sum64()
-	w.judge()
-	return w.report
 }
 
 func unixMs(at time.Duration) int64 { return originMs + at.Milliseconds() }
