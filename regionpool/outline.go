@@ -15,7 +15,9 @@ type NodeShare struct {
 	Depth int
 	// Own marks the calls to the node above, which has the same name. Their Weight is 0,
 	// and stands for the default.
-	Own    bool
+	Own bool
+	// OnPath marks the nodes of the tenant in [Shares.OutlineOf].
+	OnPath bool
 	Weight int64
 	// Share is the most that the node may have at present.
 	Asked, Used, Share int64
@@ -150,6 +152,7 @@ func (n *reportedNode) outlineOf(rows []NodeShare, path []fair.TenantID, depth, 
 	}
 	for i, child := range shown {
 		if rows = append(rows, child.row(depth, i == len(shown)-1, len(n.children)-len(shown))); onPath(child) {
+			rows[len(rows)-1].OnPath = true
 			rows = child.outlineOf(rows, path, depth+1, width)
 		}
 	}

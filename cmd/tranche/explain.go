@@ -69,6 +69,8 @@ func printExplanation(w io.Writer, e *tranchev1.ExplainResponse) error {
 	switch cause := whyDenied(e); {
 	case isBlocked(e):
 		r.row("throttled", "yes, the key is blocked")
+	case blockedNode(e) != nil:
+		r.row("throttled", "yes, "+strconv.Quote(blockedNode(e).Name)+" is blocked")
 	case e.Shadow && cause != "":
 		r.row("throttled", "no, a shadow policy enforces nothing; it would deny: "+cause)
 	case e.Shadow:
@@ -181,6 +183,8 @@ func whyDenied(e *tranchev1.ExplainResponse) string {
 		return ""
 	case e.Stock != nil && e.Free == 0:
 		return "all of it is spent and not yet back"
+	case cappedNode(e) != nil:
+		return strconv.Quote(cappedNode(e).Name) + " has used its hard cap"
 	case !e.Tenant.GetStopped() && total.GetAsked() > 0 && total.Used >= total.Cap && total.Cap < e.Limit:
 		return "the tenant has used its share"
 	case e.Free == 0:
@@ -201,13 +205,15 @@ func printTenant(r report, e *tranchev1.ExplainResponse) {
 	case e.Terms.GetOrigin() == string(account.FromPlan):
 		source = "from the plan " + strconv.Quote(e.Settings.GetPlan())
 	}
-	r.row("weight", fmt.Sprintf("%d, %s", cmp.Or(e.Terms.GetWeight(), t.Weight), source))
+	r.row("weight", fmt.Sprintf("%d, %s", cmp.Or(t.Weight, e.Terms.GetWeight()), source))
 	position := func(p *tranchev1.TenantPosition) string {
 		return fmt.Sprintf("used %d of a cap of %d; asked for %d, forecast %d", p.Used, p.Cap, p.Asked, p.Forecast)
 	}
 	switch {
 	case len(t.Regions) > 0:
 		r.row("share", position(t.Total))
+	case slices.ContainsFunc(t.Tree, func(n *tranchev1.TenantNode) bool { return n.OnPath && n.Share != nil }):
+		r.row("share", "no entry of its own; see the tree")
 	case t.Overflow != nil:
 		r.row("share", "no entry of its own; tenants past max_tenants together "+position(t.Overflow))
 	default:
@@ -216,6 +222,7 @@ func printTenant(r report, e *tranchev1.ExplainResponse) {
 	for _, region := range t.Regions {
 		r.row("", cmp.Or(region.Region, "no region")+": "+position(region))
 	}
+	printTree(r, t.Tree)
 	if t.Stopped {
 		r.row("", "the agents that reported this have stopped, so these caps no longer apply")
 	}

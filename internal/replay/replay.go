@@ -124,20 +124,16 @@ func (k *Key) openStock(p *policy.Policy) {
 
 // share opens a window of a fair policy for the tenants that call in it.
 func (l *limiter) share(limit int64, window coordinator.Window, calls []calllog.Call) error {
-	var tenants []*Key
-	var demands []regionpool.Demand
-	places := map[*Key]int{}
+	demands := map[string]int64{}
 	for _, call := range calls {
-		tenant := l.keyOf(call)
-		if _, seen := places[tenant]; !seen {
-			places[tenant] = len(tenants)
-			tenants, demands = append(tenants, tenant), append(demands, regionpool.Demand{Weight: tenant.Weight})
-		}
-		demands[places[tenant]].Amount += call.Cost
+		demands[l.keyOf(call).Key] += call.Cost
 	}
-	shares, err := regionpool.MaxMin(limit, demands)
-	for i, share := range shares {
-		tenants[i].window, tenants[i].left = window, share
+	shares, err := regionpool.Tree{
+		Separator: l.policy.Fair.Separator, DefaultWeight: l.policy.Fair.DefaultWeight,
+		Weight: func(node string) int64 { return l.rule.Terms(node, l.settings(node), window.StartMs).Weight },
+	}.MaxMin(limit, demands)
+	for tenant, share := range shares {
+		l.keys[tenant].window, l.keys[tenant].left = window, share
 	}
 	return err
 }

@@ -876,7 +876,10 @@ type TenantShare struct {
 	// Every agent that reported the tenant has stopped, so its cap only repeats what it used.
 	Stopped bool `protobuf:"varint,6,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	// The cause, for each agent's report that could not be read.
-	Skipped       []string `protobuf:"bytes,7,rep,name=skipped,proto3" json:"skipped,omitempty"`
+	Skipped []string `protobuf:"bytes,7,rep,name=skipped,proto3" json:"skipped,omitempty"`
+	// The nodes on the tenant's path and their heaviest siblings and children, each followed
+	// by those beneath it. Empty unless the policy has a separator or the tenant a hard cap.
+	Tree          []*TenantNode `protobuf:"bytes,8,rep,name=tree,proto3" json:"tree,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -960,6 +963,145 @@ func (x *TenantShare) GetSkipped() []string {
 	return nil
 }
 
+func (x *TenantShare) GetTree() []*TenantNode {
+	if x != nil {
+		return x.Tree
+	}
+	return nil
+}
+
+// An organisation, a team or a tenant, with all beneath it, over all regions.
+type TenantNode struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The whole path. Off the tenant's own path it is cut short at 64 bytes, and it is
+	// empty for the entry that tenants share once an agent's table is full.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// 0 at the top.
+	Depth  int32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	OnPath bool  `protobuf:"varint,3,opt,name=on_path,json=onPath,proto3" json:"on_path,omitempty"`
+	// These are the calls to the node above, which has the same name.
+	Own bool `protobuf:"varint,4,opt,name=own,proto3" json:"own,omitempty"`
+	// Among its siblings.
+	Weight int64 `protobuf:"varint,5,opt,name=weight,proto3" json:"weight,omitempty"`
+	// The most that it may have at present. Absent if no agent reports the node.
+	Share   *int64 `protobuf:"varint,6,opt,name=share,proto3,oneof" json:"share,omitempty"`
+	Asked   int64  `protobuf:"varint,7,opt,name=asked,proto3" json:"asked,omitempty"`
+	Used    int64  `protobuf:"varint,8,opt,name=used,proto3" json:"used,omitempty"`
+	HardCap *int64 `protobuf:"varint,9,opt,name=hard_cap,json=hardCap,proto3,oneof" json:"hard_cap,omitempty"`
+	Blocked bool   `protobuf:"varint,10,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// Smaller siblings that are left out. It is set on the last that is not.
+	Omitted       int32 `protobuf:"varint,11,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TenantNode) Reset() {
+	*x = TenantNode{}
+	mi := &file_tranche_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TenantNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TenantNode) ProtoMessage() {}
+
+func (x *TenantNode) ProtoReflect() protoreflect.Message {
+	mi := &file_tranche_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TenantNode.ProtoReflect.Descriptor instead.
+func (*TenantNode) Descriptor() ([]byte, []int) {
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TenantNode) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TenantNode) GetDepth() int32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *TenantNode) GetOnPath() bool {
+	if x != nil {
+		return x.OnPath
+	}
+	return false
+}
+
+func (x *TenantNode) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
+}
+
+func (x *TenantNode) GetWeight() int64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *TenantNode) GetShare() int64 {
+	if x != nil && x.Share != nil {
+		return *x.Share
+	}
+	return 0
+}
+
+func (x *TenantNode) GetAsked() int64 {
+	if x != nil {
+		return x.Asked
+	}
+	return 0
+}
+
+func (x *TenantNode) GetUsed() int64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *TenantNode) GetHardCap() int64 {
+	if x != nil && x.HardCap != nil {
+		return *x.HardCap
+	}
+	return 0
+}
+
+func (x *TenantNode) GetBlocked() bool {
+	if x != nil {
+		return x.Blocked
+	}
+	return false
+}
+
+func (x *TenantNode) GetOmitted() int32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
 type TenantPosition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty in a sum.
@@ -976,7 +1118,7 @@ type TenantPosition struct {
 
 func (x *TenantPosition) Reset() {
 	*x = TenantPosition{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[8]
+	mi := &file_tranche_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1130,7 @@ func (x *TenantPosition) String() string {
 func (*TenantPosition) ProtoMessage() {}
 
 func (x *TenantPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[8]
+	mi := &file_tranche_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1143,7 @@ func (x *TenantPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenantPosition.ProtoReflect.Descriptor instead.
 func (*TenantPosition) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TenantPosition) GetRegion() string {
@@ -1049,7 +1191,7 @@ type RegionCredit struct {
 
 func (x *RegionCredit) Reset() {
 	*x = RegionCredit{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[9]
+	mi := &file_tranche_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1203,7 @@ func (x *RegionCredit) String() string {
 func (*RegionCredit) ProtoMessage() {}
 
 func (x *RegionCredit) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[9]
+	mi := &file_tranche_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1216,7 @@ func (x *RegionCredit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegionCredit.ProtoReflect.Descriptor instead.
 func (*RegionCredit) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RegionCredit) GetRegion() string {
@@ -1104,7 +1246,7 @@ type FenceRequest struct {
 
 func (x *FenceRequest) Reset() {
 	*x = FenceRequest{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[10]
+	mi := &file_tranche_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1116,7 +1258,7 @@ func (x *FenceRequest) String() string {
 func (*FenceRequest) ProtoMessage() {}
 
 func (x *FenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[10]
+	mi := &file_tranche_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1129,7 +1271,7 @@ func (x *FenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FenceRequest.ProtoReflect.Descriptor instead.
 func (*FenceRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FenceRequest) GetAction() FenceAction {
@@ -1163,7 +1305,7 @@ type FenceResponse struct {
 
 func (x *FenceResponse) Reset() {
 	*x = FenceResponse{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[11]
+	mi := &file_tranche_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1317,7 @@ func (x *FenceResponse) String() string {
 func (*FenceResponse) ProtoMessage() {}
 
 func (x *FenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[11]
+	mi := &file_tranche_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1330,7 @@ func (x *FenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FenceResponse.ProtoReflect.Descriptor instead.
 func (*FenceResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FenceResponse) GetFences() []*Fence {
@@ -1208,7 +1350,7 @@ type UpgradeRequest struct {
 
 func (x *UpgradeRequest) Reset() {
 	*x = UpgradeRequest{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[12]
+	mi := &file_tranche_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1362,7 @@ func (x *UpgradeRequest) String() string {
 func (*UpgradeRequest) ProtoMessage() {}
 
 func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[12]
+	mi := &file_tranche_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1375,7 @@ func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeRequest.ProtoReflect.Descriptor instead.
 func (*UpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UpgradeRequest) GetReason() string {
@@ -1254,7 +1396,7 @@ type UpgradeResponse struct {
 
 func (x *UpgradeResponse) Reset() {
 	*x = UpgradeResponse{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[13]
+	mi := &file_tranche_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1408,7 @@ func (x *UpgradeResponse) String() string {
 func (*UpgradeResponse) ProtoMessage() {}
 
 func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[13]
+	mi := &file_tranche_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1421,7 @@ func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeResponse.ProtoReflect.Descriptor instead.
 func (*UpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UpgradeResponse) GetFromLevel() int32 {
@@ -1308,7 +1450,7 @@ type TopRequest struct {
 
 func (x *TopRequest) Reset() {
 	*x = TopRequest{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[14]
+	mi := &file_tranche_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1462,7 @@ func (x *TopRequest) String() string {
 func (*TopRequest) ProtoMessage() {}
 
 func (x *TopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[14]
+	mi := &file_tranche_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1475,7 @@ func (x *TopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopRequest.ProtoReflect.Descriptor instead.
 func (*TopRequest) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TopRequest) GetPolicy() string {
@@ -1369,7 +1511,7 @@ type TopResponse struct {
 
 func (x *TopResponse) Reset() {
 	*x = TopResponse{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[15]
+	mi := &file_tranche_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1523,7 @@ func (x *TopResponse) String() string {
 func (*TopResponse) ProtoMessage() {}
 
 func (x *TopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[15]
+	mi := &file_tranche_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1536,7 @@ func (x *TopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopResponse.ProtoReflect.Descriptor instead.
 func (*TopResponse) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TopResponse) GetKeys() []*HeavyKey {
@@ -1451,7 +1593,7 @@ type HeavyKey struct {
 
 func (x *HeavyKey) Reset() {
 	*x = HeavyKey{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[16]
+	mi := &file_tranche_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1605,7 @@ func (x *HeavyKey) String() string {
 func (*HeavyKey) ProtoMessage() {}
 
 func (x *HeavyKey) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[16]
+	mi := &file_tranche_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1618,7 @@ func (x *HeavyKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeavyKey.ProtoReflect.Descriptor instead.
 func (*HeavyKey) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HeavyKey) GetPolicy() string {
@@ -1517,7 +1659,7 @@ type RegionCost struct {
 
 func (x *RegionCost) Reset() {
 	*x = RegionCost{}
-	mi := &file_tranche_v1_admin_proto_msgTypes[17]
+	mi := &file_tranche_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1671,7 @@ func (x *RegionCost) String() string {
 func (*RegionCost) ProtoMessage() {}
 
 func (x *RegionCost) ProtoReflect() protoreflect.Message {
-	mi := &file_tranche_v1_admin_proto_msgTypes[17]
+	mi := &file_tranche_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1684,7 @@ func (x *RegionCost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegionCost.ProtoReflect.Descriptor instead.
 func (*RegionCost) Descriptor() ([]byte, []int) {
-	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_tranche_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RegionCost) GetRegion() string {
@@ -1630,7 +1772,7 @@ const file_tranche_v1_admin_proto_rawDesc = "" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x12\n" +
 	"\x04owed\x18\x02 \x01(\x03R\x04owed\x12\x12\n" +
 	"\x04held\x18\x03 \x01(\x03R\x04held\x12#\n" +
-	"\rneeds_upgrade\x18\x04 \x01(\bR\fneedsUpgrade\"\x9a\x02\n" +
+	"\rneeds_upgrade\x18\x04 \x01(\bR\fneedsUpgrade\"\xc6\x02\n" +
 	"\vTenantShare\x12\x16\n" +
 	"\x06weight\x18\x01 \x01(\x03R\x06weight\x12\x1f\n" +
 	"\vweight_rule\x18\x02 \x01(\tR\n" +
@@ -1639,7 +1781,24 @@ const file_tranche_v1_admin_proto_rawDesc = "" +
 	"\aregions\x18\x04 \x03(\v2\x1a.tranche.v1.TenantPositionR\aregions\x126\n" +
 	"\boverflow\x18\x05 \x01(\v2\x1a.tranche.v1.TenantPositionR\boverflow\x12\x18\n" +
 	"\astopped\x18\x06 \x01(\bR\astopped\x12\x18\n" +
-	"\askipped\x18\a \x03(\tR\askipped\"\x80\x01\n" +
+	"\askipped\x18\a \x03(\tR\askipped\x12*\n" +
+	"\x04tree\x18\b \x03(\v2\x16.tranche.v1.TenantNodeR\x04tree\"\xa9\x02\n" +
+	"\n" +
+	"TenantNode\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05depth\x18\x02 \x01(\x05R\x05depth\x12\x17\n" +
+	"\aon_path\x18\x03 \x01(\bR\x06onPath\x12\x10\n" +
+	"\x03own\x18\x04 \x01(\bR\x03own\x12\x16\n" +
+	"\x06weight\x18\x05 \x01(\x03R\x06weight\x12\x19\n" +
+	"\x05share\x18\x06 \x01(\x03H\x00R\x05share\x88\x01\x01\x12\x14\n" +
+	"\x05asked\x18\a \x01(\x03R\x05asked\x12\x12\n" +
+	"\x04used\x18\b \x01(\x03R\x04used\x12\x1e\n" +
+	"\bhard_cap\x18\t \x01(\x03H\x01R\ahardCap\x88\x01\x01\x12\x18\n" +
+	"\ablocked\x18\n" +
+	" \x01(\bR\ablocked\x12\x18\n" +
+	"\aomitted\x18\v \x01(\x05R\aomittedB\b\n" +
+	"\x06_shareB\v\n" +
+	"\t_hard_cap\"\x80\x01\n" +
 	"\x0eTenantPosition\x12\x16\n" +
 	"\x06region\x18\x01 \x01(\tR\x06region\x12\x14\n" +
 	"\x05asked\x18\x02 \x01(\x03R\x05asked\x12\x1a\n" +
@@ -1713,7 +1872,7 @@ func file_tranche_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_tranche_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tranche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_tranche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_tranche_v1_admin_proto_goTypes = []any{
 	(FenceCause)(0),         // 0: tranche.v1.FenceCause
 	(FenceAction)(0),        // 1: tranche.v1.FenceAction
@@ -1725,53 +1884,55 @@ var file_tranche_v1_admin_proto_goTypes = []any{
 	(*ExplainResponse)(nil), // 7: tranche.v1.ExplainResponse
 	(*StockUsage)(nil),      // 8: tranche.v1.StockUsage
 	(*TenantShare)(nil),     // 9: tranche.v1.TenantShare
-	(*TenantPosition)(nil),  // 10: tranche.v1.TenantPosition
-	(*RegionCredit)(nil),    // 11: tranche.v1.RegionCredit
-	(*FenceRequest)(nil),    // 12: tranche.v1.FenceRequest
-	(*FenceResponse)(nil),   // 13: tranche.v1.FenceResponse
-	(*UpgradeRequest)(nil),  // 14: tranche.v1.UpgradeRequest
-	(*UpgradeResponse)(nil), // 15: tranche.v1.UpgradeResponse
-	(*TopRequest)(nil),      // 16: tranche.v1.TopRequest
-	(*TopResponse)(nil),     // 17: tranche.v1.TopResponse
-	(*HeavyKey)(nil),        // 18: tranche.v1.HeavyKey
-	(*RegionCost)(nil),      // 19: tranche.v1.RegionCost
-	(*KeyTerms)(nil),        // 20: tranche.v1.KeyTerms
-	(*KeyDenials)(nil),      // 21: tranche.v1.KeyDenials
-	(*KeySettings)(nil),     // 22: tranche.v1.KeySettings
+	(*TenantNode)(nil),      // 10: tranche.v1.TenantNode
+	(*TenantPosition)(nil),  // 11: tranche.v1.TenantPosition
+	(*RegionCredit)(nil),    // 12: tranche.v1.RegionCredit
+	(*FenceRequest)(nil),    // 13: tranche.v1.FenceRequest
+	(*FenceResponse)(nil),   // 14: tranche.v1.FenceResponse
+	(*UpgradeRequest)(nil),  // 15: tranche.v1.UpgradeRequest
+	(*UpgradeResponse)(nil), // 16: tranche.v1.UpgradeResponse
+	(*TopRequest)(nil),      // 17: tranche.v1.TopRequest
+	(*TopResponse)(nil),     // 18: tranche.v1.TopResponse
+	(*HeavyKey)(nil),        // 19: tranche.v1.HeavyKey
+	(*RegionCost)(nil),      // 20: tranche.v1.RegionCost
+	(*KeyTerms)(nil),        // 21: tranche.v1.KeyTerms
+	(*KeyDenials)(nil),      // 22: tranche.v1.KeyDenials
+	(*KeySettings)(nil),     // 23: tranche.v1.KeySettings
 }
 var file_tranche_v1_admin_proto_depIdxs = []int32{
 	4,  // 0: tranche.v1.StatusResponse.fences:type_name -> tranche.v1.Fence
 	5,  // 1: tranche.v1.StatusResponse.regions:type_name -> tranche.v1.RegionContact
 	0,  // 2: tranche.v1.Fence.cause:type_name -> tranche.v1.FenceCause
-	11, // 3: tranche.v1.ExplainResponse.regions:type_name -> tranche.v1.RegionCredit
+	12, // 3: tranche.v1.ExplainResponse.regions:type_name -> tranche.v1.RegionCredit
 	4,  // 4: tranche.v1.ExplainResponse.fence:type_name -> tranche.v1.Fence
 	9,  // 5: tranche.v1.ExplainResponse.tenant:type_name -> tranche.v1.TenantShare
-	20, // 6: tranche.v1.ExplainResponse.terms:type_name -> tranche.v1.KeyTerms
-	21, // 7: tranche.v1.ExplainResponse.denials:type_name -> tranche.v1.KeyDenials
-	22, // 8: tranche.v1.ExplainResponse.settings:type_name -> tranche.v1.KeySettings
+	21, // 6: tranche.v1.ExplainResponse.terms:type_name -> tranche.v1.KeyTerms
+	22, // 7: tranche.v1.ExplainResponse.denials:type_name -> tranche.v1.KeyDenials
+	23, // 8: tranche.v1.ExplainResponse.settings:type_name -> tranche.v1.KeySettings
 	8,  // 9: tranche.v1.ExplainResponse.stock:type_name -> tranche.v1.StockUsage
-	10, // 10: tranche.v1.TenantShare.total:type_name -> tranche.v1.TenantPosition
-	10, // 11: tranche.v1.TenantShare.regions:type_name -> tranche.v1.TenantPosition
-	10, // 12: tranche.v1.TenantShare.overflow:type_name -> tranche.v1.TenantPosition
-	1,  // 13: tranche.v1.FenceRequest.action:type_name -> tranche.v1.FenceAction
-	4,  // 14: tranche.v1.FenceResponse.fences:type_name -> tranche.v1.Fence
-	18, // 15: tranche.v1.TopResponse.keys:type_name -> tranche.v1.HeavyKey
-	19, // 16: tranche.v1.HeavyKey.regions:type_name -> tranche.v1.RegionCost
-	2,  // 17: tranche.v1.AdminService.Status:input_type -> tranche.v1.StatusRequest
-	6,  // 18: tranche.v1.AdminService.Explain:input_type -> tranche.v1.ExplainRequest
-	12, // 19: tranche.v1.AdminService.Fence:input_type -> tranche.v1.FenceRequest
-	16, // 20: tranche.v1.AdminService.Top:input_type -> tranche.v1.TopRequest
-	14, // 21: tranche.v1.AdminService.Upgrade:input_type -> tranche.v1.UpgradeRequest
-	3,  // 22: tranche.v1.AdminService.Status:output_type -> tranche.v1.StatusResponse
-	7,  // 23: tranche.v1.AdminService.Explain:output_type -> tranche.v1.ExplainResponse
-	13, // 24: tranche.v1.AdminService.Fence:output_type -> tranche.v1.FenceResponse
-	17, // 25: tranche.v1.AdminService.Top:output_type -> tranche.v1.TopResponse
-	15, // 26: tranche.v1.AdminService.Upgrade:output_type -> tranche.v1.UpgradeResponse
-	22, // [22:27] is the sub-list for method output_type
-	17, // [17:22] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	11, // 10: tranche.v1.TenantShare.total:type_name -> tranche.v1.TenantPosition
+	11, // 11: tranche.v1.TenantShare.regions:type_name -> tranche.v1.TenantPosition
+	11, // 12: tranche.v1.TenantShare.overflow:type_name -> tranche.v1.TenantPosition
+	10, // 13: tranche.v1.TenantShare.tree:type_name -> tranche.v1.TenantNode
+	1,  // 14: tranche.v1.FenceRequest.action:type_name -> tranche.v1.FenceAction
+	4,  // 15: tranche.v1.FenceResponse.fences:type_name -> tranche.v1.Fence
+	19, // 16: tranche.v1.TopResponse.keys:type_name -> tranche.v1.HeavyKey
+	20, // 17: tranche.v1.HeavyKey.regions:type_name -> tranche.v1.RegionCost
+	2,  // 18: tranche.v1.AdminService.Status:input_type -> tranche.v1.StatusRequest
+	6,  // 19: tranche.v1.AdminService.Explain:input_type -> tranche.v1.ExplainRequest
+	13, // 20: tranche.v1.AdminService.Fence:input_type -> tranche.v1.FenceRequest
+	17, // 21: tranche.v1.AdminService.Top:input_type -> tranche.v1.TopRequest
+	15, // 22: tranche.v1.AdminService.Upgrade:input_type -> tranche.v1.UpgradeRequest
+	3,  // 23: tranche.v1.AdminService.Status:output_type -> tranche.v1.StatusResponse
+	7,  // 24: tranche.v1.AdminService.Explain:output_type -> tranche.v1.ExplainResponse
+	14, // 25: tranche.v1.AdminService.Fence:output_type -> tranche.v1.FenceResponse
+	18, // 26: tranche.v1.AdminService.Top:output_type -> tranche.v1.TopResponse
+	16, // 27: tranche.v1.AdminService.Upgrade:output_type -> tranche.v1.UpgradeResponse
+	23, // [23:28] is the sub-list for method output_type
+	18, // [18:23] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_tranche_v1_admin_proto_init() }
@@ -1781,13 +1942,14 @@ func file_tranche_v1_admin_proto_init() {
 	}
 	file_tranche_v1_denials_proto_init()
 	file_tranche_v1_settings_proto_init()
+	file_tranche_v1_admin_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tranche_v1_admin_proto_rawDesc), len(file_tranche_v1_admin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

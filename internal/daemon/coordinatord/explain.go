@@ -51,7 +51,7 @@ func (s adminService) Explain(ctx context.Context, request *tranchev1.ExplainReq
 		return nil, wire.EncodeError(err)
 	}
 	if rule.Kind() == policy.KindFair {
-		if response.Tenant, err = explainTenant(ctx, store, rule.Policy, request.Key, &terms); err != nil {
+		if response.Tenant, err = s.explainTenant(ctx, store, rule, request.Key, status.NowMs); err != nil {
 			return nil, wire.EncodeError(err)
 		}
 	}

@@ -1,14 +1,15 @@
 package coordinatord
 
 import (
+	"slices"
 	"context"
 	"strings"
 
 	tranchev1 "github.com/tranche/tranche/gen/tranche/v1"
-	"github.com/tranche/tranche/internal/account"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/rpc/wire"
 	"github.com/tranche/tranche/regionpool"
+	"github.com/tranche/tranche/internal/protocol/tenantpath"
 )
 
 // tenantShares reads what the agents last reported of a fair policy.
@@ -36,12 +37,13 @@ func (s *Server) weighedShares(ctx context.Context, p *policy.Policy) (regionpoo
 	return shares, nil
 }
 
-func explainTenant(ctx context.Context, store regionpool.Store, p *policy.Policy, tenant string, terms *account.Terms) (*tranchev1.TenantShare, error) {
-	shares, err := tenantShares(ctx, store, p)
+func (s *Server) explainTenant(ctx context.Context, store regionpool.Store, r *rule, tenant string, nowMs int64) (*tranchev1.TenantShare, error) {
+	shares, err := tenantShares(ctx, store, r.Policy)
 	if err != nil {
 		return nil, err
 	}
 	share, reported := shares.Find(tenant)
+	terms := s.termsOf(r, tenantpath.Clean(tenant, r.Fair.Separator), nowMs)
 	explained := &tranchev1.TenantShare{Weight: terms.Weight, WeightRule: terms.Override, Total: tenantPosition("", share.Position), Stopped: share.Stopped}
 	for _, cause := range shares.Skipped {
 		explained.Skipped = append(explained.Skipped, wire.Text(cause.Error()))
@@ -49,6 +51,9 @@ func explainTenant(ctx context.Context, store regionpool.Store, p *policy.Policy
 	for _, region := range share.Regions {
 		explained.Regions = append(explained.Regions, tenantPosition(region.Region, region.Position))
 	}
+	explained.Tree = s.explainTree(&shares, r, tenant, nowMs)
+	// A tenant whose organisation has a place is never in the common entry.
+	reported = reported || slices.ContainsFunc(explained.Tree, func(n *tranchev1.TenantNode) bool { return n.OnPath && n.Share != nil })
 	for _, other := range shares.Tenants {
 		if !reported && other.Name == "" {
 			explained.Overflow = tenantPosition("", other.Position)

@@ -2,6 +2,7 @@ package statuspage
 
 import (
 	"context"
+	"slices"
 
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/regionpool"
@@ -15,6 +16,9 @@ type shares struct {
 	Limit   int64
 	Tenants []regionpool.TenantShare
 	Omitted int
+	// Tree takes the place of Tenants if they nest or have hard caps.
+	Tree          []regionpool.NodeShare
+	DefaultWeight int64
 }
 
 func (p *Page) addShares(ctx context.Context, v *view, fair *policy.Policy) {
@@ -22,7 +26,14 @@ func (p *Page) addShares(ctx context.Context, v *view, fair *policy.Policy) {
 	if err != nil {
 		v.report("The tenants' shares are not known", err)
 	} else if shown := min(len(all.Tenants), shownTenants); shown > 0 {
-		v.Shares = append(v.Shares, shares{fair.Name, fair.Limit, all.Tenants[:shown], len(all.Tenants) - shown})
+		table := shares{Policy: fair.Name, Limit: fair.Limit, DefaultWeight: fair.Fair.DefaultWeight}
+		tree := all.Outline(shownTenants)
+		if fair.Fair.Separator != "" || slices.ContainsFunc(tree, func(n regionpool.NodeShare) bool { return n.Capped }) {
+			table.Tree = tree
+		} else {
+			table.Tenants, table.Omitted = all.Tenants[:shown], len(all.Tenants)-shown
+		}
+		v.Shares = append(v.Shares, table)
 	}
 	if len(all.Skipped) > 0 {
 		v.report("The tenants' shares leave out a report", all.Skipped[0])

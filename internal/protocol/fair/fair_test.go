@@ -66,6 +66,7 @@ func TestReportFormat(t *testing.T) {
 func FuzzParseReport(f *testing.F) {
 	sample := sampleReport()
 	f.Add(sample.Encode())
+	f.Add(new(nestedReport()).Encode())
 	f.Fuzz(func(t *testing.T, body []byte) {
 		first, err := ParseReport(body, true)
 		if err != nil {
@@ -89,5 +90,48 @@ func TestTheLargestReportFitsInAnExchange(t *testing.T) {
 	}
 	if size := len(r.Encode()); size > coordinator.MaxPostBytes || len(c.Label) > maxLabelBytes || !utf8.ValidString(c.Label) {
 		t.Errorf("the report has %d bytes, with the label %q", size, c.Label)
+	}
+}
+
+func nestedReport() Report {
+	r := sampleReport()
+	r.Separator, r.Claims[0].Parent, r.Claims[0].HardCap = "/", 2, HardCap{Set: true}
+	r.Branches = []Branch{
+		{ID: IDOf("x"), Label: "x", Weight: 3, Share: 70, HardCap: HardCap{Limit: coordinator.MaxLimit, Set: true}},
+		{ID: IDOf("x/y"), Label: "x/y", Parent: 1, Weight: 1},
+	}
+	return r
+}
+
+func TestNestedReportFormat(t *testing.T) {
+	want := nestedReport()
+	if got, err := ParseReport(want.Encode(), true); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("read back %+v, %v", got, err)
+	}
+	for name, damage := range map[string]func(*Report){
+		"a branch under itself":   func(r *Report) { r.Branches[1].Parent = 2 },
+		"a claim under no branch": func(r *Report) { r.Claims[0].Parent = 3 },
+		"a fourth branch deep":    func(r *Report) { r.Branches = append(r.Branches, Branch{Parent: 2}, Branch{Parent: 3}) },
+	} {
+		r := nestedReport()
+		damage(&r)
+		if _, err := ParseReport(r.Encode(), true); !errors.Is(err, errDamaged) {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
+}
+
+func TestTheLargestNestedReportFitsInAnExchange(t *testing.T) {
+	r := Report{Region: strings.Repeat("r", coordinator.MaxRegionBytes), Separator: "/"}
+	c := Claim{Label: labelOf(strings.Repeat("é", 500)), Parent: 7000, HardCap: HardCap{coordinator.MaxLimit, true}}
+	for _, number := range c.numbers() {
+		*number = coordinator.MaxTotal
+	}
+	b := Branch{Label: c.Label, Parent: c.Parent, Weight: MaxWeight, Share: coordinator.MaxLimit, HardCap: c.HardCap}
+	for range (claimsPerPage*5/4+maxMovedClaims)/nestedClaimSize + 1 {
+		r.Claims, r.Branches = append(r.Claims, c), append(r.Branches, b, b, b)
+	}
+	if size := len(r.Encode()); size > coordinator.MaxPostBytes {
+		t.Errorf("the report has %d bytes", size)
 	}
 }

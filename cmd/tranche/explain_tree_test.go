@@ -1,0 +1,62 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/coordinator/memcoord"
+	"github.com/tranche/tranche/internal/protocol/fair"
+	"github.com/tranche/tranche/internal/testkit/fleettest"
+)
+
+func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
+	store, decade := memcoord.New(), coordinator.Every(3650*24*time.Hour)
+	url := startOn(t, store, `policies: [{name: llm, limit: 1000, window: 3650d, fair: {separator: /, weights: {big: 3, big/search: 2}}}]`).URL()
+	t.Setenv("TRANCHE_COORDINATOR", url)
+	r := fair.Report{
+		Member: 1, Sequence: 1, WindowMs: decade.At(time.Now().UnixMilli()).StartMs, EveryMs: 600_000, Separator: "/",
+		Branches: []fair.Branch{{ID: fair.IDOf("big"), Label: "big", Weight: 3, Share: 750}, {ID: fair.IDOf("wide"), Label: "wide", Weight: 1, Share: 250}},
+	}
+	claim := func(name string, parent, weight, used, share int64) *fair.Claim {
+		r.Claims = append(r.Claims, fair.Claim{Tenant: fair.IDOf(name), Label: name, Parent: parent, Weight: weight, Asked: used, Used: used, Cap: share})
+		return &r.Claims[len(r.Claims)-1]
+	}
+	claim("big/search", 1, 2, 400, 500)
+	claim("big/batch", 1, 1, 200, 200).HardCap = fair.HardCap{Limit: 200, Set: true}
+	claim("big", 0, 3, 7, 50)
+	claim("wide/<b>\x1b[2J", 2, 1, 9, 9)
+	for team := range 100 {
+		claim(fmt.Sprint("wide/", team), 2, 1, 1, 2)
+	}
+	_, err := store.Exchange(t.Context(), coordinator.Exchange{
+		Topic: fair.Topic("llm", decade), Post: []coordinator.Note{{Name: "a", Body: r.Encode()}}, LifetimeMs: 600_000,
+	})
+	fleettest.Must(t, err)
+
+	t.Log(runCommand(t, 0, `weight +2, .*tree +> big: weight 3, used 607 of a share of 750; asked for 607\n`+
+		` +> big/search: weight 2, used 400 of a share of 500.*\n +big/batch: .* hard cap 200.*\n +its own calls: weight 1, used 7 .*\n +wide: weight 1, used 109 `,
+		"explain", "llm", "big//search"))
+	runCommand(t, 0, `throttled +yes, "big/batch" has used its hard cap`, "explain", "llm", "big/batch")
+	t.Log(runCommand(t, 0, `> wide/99: .*\n +and 95 smaller\n`, "explain", "llm", "wide/99"))
+	runCommand(t, 0, `> new: weight 1; no agent reports it\n +> new/team: `, "explain", "llm", "new/team")
+	runCommand(t, 0, `"tree".*"name": *"big/batch".*"hardCap": *"?200`, "explain", "llm", "big/search", "--json")
+	runCommand(t, 0, ``, "key", "block", "big")
+	runCommand(t, 0, `throttled +yes, "big" is blocked`, "explain", "llm", "big/search")
+
+	response, err := http.Get(url + "/?policy=llm&key=big")
+	fleettest.Must(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	fleettest.Must(t, err)
+	page := string(body)
+	for _, want := range []string{"Hard cap", `depth1"><a href="key?policy=llm&amp;key=big%2fbatch"`, "its own calls", "wide/&lt;b&gt;", "96 smaller siblings"} {
+		if !strings.Contains(page, want) {
+			t.Errorf("the page lacks %q:\n%s", want, page)
+		}
+	}
+}
