@@ -74,7 +74,8 @@ func TestInventingTeamsGainsNothing(t *testing.T) {
 						admitted[tenant] += cost
 					}
 				}
-				w.expectNodes(admitted, map[string]int64{"big": 900, "wide": 300})
+				// The rest of the budget is all that the inventor can have had.
+				w.expectNodes(admitted, map[string]int64{"big": 900})
 			})
 		})
 	}

@@ -10,13 +10,16 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/coordinator/memcoord"
+	"github.com/tranche/tranche/internal/daemon/coordinatord"
 	"github.com/tranche/tranche/internal/protocol/fair"
+	"github.com/tranche/tranche/internal/testkit/coordinatordtest"
 	"github.com/tranche/tranche/internal/testkit/fleettest"
 )
 
 func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
 	store, decade := memcoord.New(), coordinator.Every(3650*24*time.Hour)
-	url := startOn(t, store, `policies: [{name: llm, limit: 1000, window: 3650d, fair: {separator: /, weights: {big: 3, big/search: 2}}}]`).URL()
+	url := coordinatordtest.Start(t, `policies: [{name: llm, limit: 1000, window: 3650d, fair: {separator: /, weights: {big: 3, big/search: 2}}}]`,
+		coordinatord.Config{Open: coordinatordtest.On(store)}).URL()
 	t.Setenv("TRANCHE_COORDINATOR", url)
 	r := fair.Report{
 		Member: 1, Sequence: 1, WindowMs: decade.At(time.Now().UnixMilli()).StartMs, EveryMs: 600_000, Separator: "/",
@@ -38,11 +41,11 @@ func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
 	})
 	fleettest.Must(t, err)
 
-	t.Log(runCommand(t, 0, `weight +2, .*tree +> big: weight 3, used 607 of a share of 750; asked for 607\n`+
+	runCommand(t, 0, `weight +2, .*tree +> big: weight 3, used 607 of a share of 750; asked for 607\n`+
 		` +> big/search: weight 2, used 400 of a share of 500.*\n +big/batch: .* hard cap 200.*\n +its own calls: weight 1, used 7 .*\n +wide: weight 1, used 109 `,
-		"explain", "llm", "big//search"))
+		"explain", "llm", "big//search")
 	runCommand(t, 0, `throttled +yes, "big/batch" has used its hard cap`, "explain", "llm", "big/batch")
-	t.Log(runCommand(t, 0, `> wide/99: .*\n +and 95 smaller\n`, "explain", "llm", "wide/99"))
+	runCommand(t, 0, `> wide/99: .*\n +and 95 smaller\n`, "explain", "llm", "wide/99")
 	runCommand(t, 0, `> new: weight 1; no agent reports it\n +> new/team: `, "explain", "llm", "new/team")
 	runCommand(t, 0, `"tree".*"name": *"big/batch".*"hardCap": *"?200`, "explain", "llm", "big/search", "--json")
 	runCommand(t, 0, ``, "key", "block", "big")

@@ -67,11 +67,19 @@ func (m *Member) chooseAllocator() allocator {
 	return &m.shares.byForecast
 }
 
+// spareFor is what a tenant may borrow. Until the spare credit is open, no team borrows past
+// its organisation's share, so the remainders that teams leave go to their siblings first.
 func (s *shares) spareFor(t *tenant) int64 {
-	if s.open || float64(t.used) < t.part {
-		return min(s.spare, max(t.ceiling-t.used-t.usedElsewhere, 0))
+	if s.spare == 0 || !s.open && float64(t.used) >= t.part {
+		return 0
 	}
-	return 0
+	spare := min(s.spare, t.ceiling-t.used-t.usedElsewhere)
+	for b := t.under; !s.open && b.parent != nil; b = b.parent {
+		if b.parent.parent == nil {
+			spare = min(spare, whole(b.share-b.used))
+		}
+	}
+	return max(spare, 0)
 }
 
 // over is the part of a cost that the tenant's cap does not cover.

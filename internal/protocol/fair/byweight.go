@@ -109,12 +109,12 @@ func (m *weightAllocator) capNewcomer(t *tenant) {
 	limit, a := float64(m.limit+1), t.arrive()
 	level := m.level
 	if a.nested() {
-		t.part = a.share() + 0.5
+		t.part = a.share() * limit / max(limit-1, 1)
 	} else {
 		level = limit / (limit/m.level + a.weight)
 		t.part = a.weight * level
 	}
-	// A cap is the whole number below part, hence the halves.
+	// A cap is the whole number below part, hence the half.
 	t.part = min(t.part, float64(t.ceiling)+0.5)
 	t.weightHere, t.usedElsewhere = t.part/level, 0
 	t.cap = min(below(t.part), m.limit)

@@ -20,7 +20,6 @@ type node struct {
 // branch is a node with children, such as an organisation. Flat tenants all hang from the root.
 type branch struct {
 	node
-	depth int
 	// blocked is true of the branch or of one above it.
 	blocked bool
 	division
@@ -139,7 +138,7 @@ func (b *table) reportedBranch(r *Report, place int64) *branch {
 }
 
 func newBranch(id TenantID, parent *branch) *branch {
-	return &branch{node: node{id: id, parent: parent}, depth: parent.depth + 1}
+	return &branch{node: node{id: id, parent: parent}}
 }
 
 func (tr *tree) add(b *branch) {
