@@ -54,6 +54,20 @@ func TestOrganisationsShareByWeightWhateverTheirTeams(t *testing.T) {
 	}
 }
 
+func TestWhatACappedNodeLeavesGoesToItsSiblingsFirst(t *testing.T) {
+	forEachReserve(t, 0, func(w fairWorld, reserve federate.Reserve) {
+		fair := nested(reserve)
+		fair.Caps = map[string]int64{"big/batch": 100, "trial:*": 40}
+		limiter := w.join(federate.Config{Limit: nestedLimit, Window: time.Minute, Fair: &fair})
+		callers := []caller{{limiter, "big/batch"}, {limiter, "big/search"}, {limiter, "trial:x/a"}, {limiter, "trial:x/b"}, {limiter, "wide/a"}}
+		for range 2 {
+			w.expectNodes(w.compete(1200, 40*time.Millisecond, callers...), map[string]int64{"big/batch": 100, "big/search": 770, "trial:x": 40, "wide": 290})
+			w.check(limiter, "big/batch", 1, federate.ReasonOverLimit)
+			sleepIntoNext(time.Minute)
+		}
+	})
+}
+
 func TestInventingTeamsGainsNothing(t *testing.T) {
 	for _, c := range []struct {
 		name, format string

@@ -18,7 +18,7 @@ import (
 
 func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
 	store, decade := memcoord.New(), coordinator.Every(3650*24*time.Hour)
-	url := coordinatordtest.Start(t, `policies: [{name: llm, limit: 1000, window: 3650d, fair: {separator: /, weights: {big: 3, big/search: 2}}}]`,
+	url := coordinatordtest.Start(t, `policies: [{name: llm, limit: 1000, window: 3650d, fair: {separator: /, weights: {big: 3, big/search: 2}, caps: {big/batch: 200}}}]`,
 		coordinatord.Config{Open: coordinatordtest.On(store)}).URL()
 	t.Setenv("TRANCHE_COORDINATOR", url)
 	r := fair.Report{

@@ -74,6 +74,13 @@ func TestReplaySharesAFairBudgetByWeight(t *testing.T) {
 		"replay", accesstest.File(t, trace), "--policy", "llm", "--policies", accesstest.File(t, replayPolicies))
 }
 
+func TestReplayFollowsOrganisationsAndCaps(t *testing.T) {
+	policies := `policies: [{name: llm, limit: 12, window: 1m, fair: {separator: /, weights: {big: 2}, caps: {big/batch: 1}}}]`
+	trace := "at_ms,key\n" + strings.Repeat("0,big/search\n0,big/batch\n0,wide/a\n0,wide/b\n", 10)
+	runCommand(t, 0, `\nbig/batch +9 .*\nwide/a +8 .*\nwide/b +8 .*\nbig/search +3 `,
+		"replay", accesstest.File(t, trace), "--policy", "llm", "--policies", accesstest.File(t, policies))
+}
+
 func TestReplayFollowsBucketsAndSlidingWindows(t *testing.T) {
 	t.Setenv("TRANCHE_POLICIES", accesstest.File(t, `policies:
   - {name: bucket, algorithm: bucket, limit: 60, window: 1m, burst: 2, overrides: {big: 120}, plans: {pro: 90}}

@@ -15,6 +15,7 @@ import (
 	"github.com/tranche/tranche/internal/calllog"
 	"github.com/tranche/tranche/internal/ideal"
 	"github.com/tranche/tranche/internal/policy"
+	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/safetext"
 	"github.com/tranche/tranche/regionpool"
 )
@@ -70,6 +71,7 @@ type Result struct {
 type limiter struct {
 	policy   *policy.Policy
 	rule     *account.Rule
+	caps     *caps.Table
 	settings func(key string) *account.Settings
 	keys     map[string]*Key
 	total    Tally
@@ -83,6 +85,9 @@ func Run(p *policy.Policy, settings func(key string) *account.Settings, calls []
 		return Result{}, fmt.Errorf("the policy %s has the algorithm concurrency, which cannot be replayed: a trace does not say how long each call lasted", safetext.Quote(p.Name))
 	}
 	l := limiter{policy: p, rule: account.NewRule(p), settings: settings, keys: map[string]*Key{}}
+	if p.Fair != nil {
+		l.caps = caps.New(p.Fair.Caps, p.Fair.Separator)
+	}
 	for len(calls) > 0 {
 		window := p.Window.At(calls[0].AtMs)
 		count := sort.Search(len(calls), func(i int) bool { return calls[i].AtMs >= window.EndMs })
@@ -129,7 +134,7 @@ func (l *limiter) share(limit int64, window coordinator.Window, calls []calllog.
 		demands[l.keyOf(call).Key] += call.Cost
 	}
 	shares, err := regionpool.Tree{
-		Separator: l.policy.Fair.Separator, DefaultWeight: l.policy.Fair.DefaultWeight,
+		Separator: l.policy.Fair.Separator, DefaultWeight: l.policy.Fair.DefaultWeight, Cap: l.caps.Of,
 		Weight: func(node string) int64 { return l.rule.Terms(node, l.settings(node), window.StartMs).Weight },
 	}.MaxMin(limit, demands)
 	for tenant, share := range shares {

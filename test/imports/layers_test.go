@@ -50,7 +50,7 @@ var layers = []layer{
 	{"internal/usage", "coordinator gen/... internal/pause internal/policy internal/protocol/keyterms"},
 	{"internal/policy/enforce", "coordinator coordinator/remote federate gen/... internal/account internal/policy internal/protocol/keyterms"},
 	{"internal/policy/...", "coordinator internal/calendar internal/safetext"},
-	{"internal/replay", "coordinator internal/account internal/calllog internal/ideal internal/policy internal/safetext regionpool"},
+	{"internal/replay", "coordinator internal/account internal/calllog internal/ideal internal/policy internal/policy/caps internal/safetext regionpool"},
 	{"internal/observe/...", "coordinator federate gen/... internal/pause internal/policy internal/rpc/... internal/safetext overload regionpool"},
 	{"client/...", public + " internal/observe/denials internal/observe/heavy internal/policy internal/policy/enforce internal/rpc/dial internal/usage"},
 

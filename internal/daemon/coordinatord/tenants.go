@@ -1,15 +1,15 @@
 package coordinatord
 
 import (
-	"slices"
 	"context"
+	"slices"
 	"strings"
 
 	tranchev1 "github.com/tranche/tranche/gen/tranche/v1"
 	"github.com/tranche/tranche/internal/policy"
+	"github.com/tranche/tranche/internal/protocol/tenantpath"
 	"github.com/tranche/tranche/internal/rpc/wire"
 	"github.com/tranche/tranche/regionpool"
-	"github.com/tranche/tranche/internal/protocol/tenantpath"
 )
 
 // tenantShares reads what the agents last reported of a fair policy.

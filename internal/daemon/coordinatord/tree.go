@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	tranchev1 "github.com/tranche/tranche/gen/tranche/v1"
+	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/protocol/tenantpath"
 	"github.com/tranche/tranche/internal/rpc/wire"
 	"github.com/tranche/tranche/regionpool"
@@ -26,6 +27,7 @@ func (s *Server) explainTree(shares *regionpool.Shares, r *rule, tenant string, 
 		}
 		tree = append(tree, node)
 	}
+	hardCaps := caps.New(r.Fair.Caps, r.Fair.Separator)
 	depth, next, capped := int32(0), 0, false
 	for name := range tenantpath.Nodes(tenant, r.Fair.Separator) {
 		at := slices.IndexFunc(tree, func(n *tranchev1.TenantNode) bool { return n.OnPath && n.Depth == depth })
@@ -34,7 +36,11 @@ func (s *Server) explainTree(shares *regionpool.Shares, r *rule, tenant string, 
 		}
 		node, terms := tree[at], s.termsOf(r, name, nowMs)
 		node.Name, node.Weight, node.Blocked = wire.Text(name), terms.Weight, terms.Blocked
-		depth, next, capped = depth+1, at+1, capped || node.HardCap != nil
+		node.HardCap = nil
+		if limit, found := hardCaps.Of(name); found {
+			node.HardCap, capped = new(limit), true
+		}
+		depth, next = depth+1, at+1
 	}
 	if r.Fair.Separator == "" && !capped {
 		return nil

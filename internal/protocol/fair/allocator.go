@@ -22,6 +22,8 @@ type shares struct {
 	replanAfter int64
 	// spentAtPlan includes the calls that were waiting.
 	spentAtPlan int64
+	// keepsMarks is set during [Member.planAgain].
+	keepsMarks bool
 
 	filler                 filler
 	likely, worst, scratch []ramp

@@ -113,8 +113,10 @@ func (m *Member) place(env Env, c *Call) bool {
 			m.surge(env, t)
 		}
 	}
-	if m.shares.stale && m.table.calls >= m.shares.replanAfter || m.outspendsPlan(t, cost) {
+	if m.shares.stale && m.table.calls >= m.shares.replanAfter {
 		m.plan(env)
+	} else if m.outspendsPlan(t, c.Ask) {
+		m.planAgain(env)
 	}
 	m.shares.refresh(t)
 	return m.charge(env, c, t, span)

@@ -46,8 +46,11 @@ func (m *Member) plan(env Env) {
 	// Members split a share by forecasts on which they may differ, so they
 	// compare notes more often as it runs out.
 	for _, t := range m.table.tenants {
-		if t.halfway = coordinator.MaxTotal; len(t.remote) > 0 && t.local() {
-			t.halfway = t.used + max(t.cap-t.used, 0)/2
+		if !m.shares.keepsMarks {
+			t.halfway = coordinator.MaxTotal
+		}
+		if len(t.remote) > 0 && t.local() {
+			t.halfway = min(t.halfway, t.used+max(t.cap-t.used, 0)/2)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/check"
 )
 
 // A nested plan is made again once the member has spent the limit over this.
@@ -141,12 +142,24 @@ func (t *tenant) activate(a arrival, share float64) {
 // outspendsPlan reports whether a nested plan should be made again before a call. Caps
 // overlap, as each tenant may surge into what the others are not expected to use, so
 // many teams that surged at once would otherwise pass their organisation's share.
-func (m *Member) outspendsPlan(t *tenant, cost int64) bool {
-	if len(m.table.branches) == 0 || t.used >= t.cap {
+func (m *Member) outspendsPlan(t *tenant, ask check.Ask) bool {
+	if len(m.table.branches) == 0 {
 		return false
+	}
+	room := max(t.headroom(), m.shares.spareFor(t))
+	if room == 0 || ask.Cost > room && !ask.Partial {
+		return false // A denial must stay cheap.
 	}
 	m.recallCredit()
 	a := m.credit.present
 	spent := a.Spent + a.waiting - m.shares.spentAtPlan
-	return (spent > 0 || m.shares.stale) && spent+min(cost, t.cap-t.used) > m.limit/nestedPlansPerLimit
+	return (spent > 0 || m.shares.stale) && spent+min(ask.Cost, room) > m.limit/nestedPlansPerLimit
+}
+
+// planAgain leaves the halfway marks where they are. With no news since the last plan, moving
+// them on each time would keep the member from ever telling the others.
+func (m *Member) planAgain(env Env) {
+	m.shares.keepsMarks = true
+	m.plan(env)
+	m.shares.keepsMarks = false
 }
