@@ -59,8 +59,6 @@ type Policy struct {
 	Fair *Fair `json:"fair,omitempty"`
 	// Reservation is nil unless the file tunes the learned reservation.
 	Reservation *Reservation `json:"reservation,omitempty"`
-	// ofCaps marks the result of CapsPolicy.
-	ofCaps bool
 }
 
 // Kind says what a policy's limit applies to.
@@ -117,9 +115,7 @@ func (p *Policy) PlanFigures() map[string]int64 {
 }
 
 // TakesSettings reports whether a key's plan, block and other settings apply under the policy.
-func (p *Policy) TakesSettings() bool {
-	return !p.LimitInKey && !p.ofCaps && (!p.Imported() || !p.Auxiliary())
-}
+func (p *Policy) TakesSettings() bool { return !p.LimitInKey && (!p.Imported() || !p.Auxiliary()) }
 
 // HasCaps reports whether the policy is a fair one with hard caps.
 func (p *Policy) HasCaps() bool { return p.Fair != nil && len(p.Fair.Caps) > 0 }
@@ -127,7 +123,7 @@ func (p *Policy) HasCaps() bool { return p.Fair != nil && len(p.Fair.Caps) > 0 }
 // CapsPolicy returns the hidden policy whose keys are a fair one's capped nodes. It is in no
 // [Set], and its Limit is for a node that has no cap.
 func (p *Policy) CapsPolicy() *Policy {
-	hidden := &Policy{Name: caps.PolicyName(p.Name), Limit: p.Limit, Window: p.Window, Settings: DefaultSettings(), ofCaps: true}
+	hidden := &Policy{Name: caps.PolicyName(p.Name), Limit: p.Limit, Window: p.Window, Settings: DefaultSettings()}
 	hidden.AllowanceOff, hidden.RideThrough, hidden.OnStateLoss = true, p.RideThrough, p.OnStateLoss
 	return hidden
 }

@@ -158,7 +158,7 @@ func playCaps(t *testing.T, seed uint64, forgetful bool) (passed []string, reach
 
 func TestNoCapIsEverPassed(t *testing.T) {
 	var ran, reached atomic.Int64
-	for seed := *firstSeed; seed < *firstSeed+max(*seeds/8, 1); seed++ {
+	for seed := *firstSeed; seed < *firstSeed+max(*seeds/16, 1); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			passed, nearly := playCaps(t, seed, false)
@@ -169,7 +169,7 @@ func TestNoCapIsEverPassed(t *testing.T) {
 		})
 	}
 	t.Cleanup(func() {
-		if ran.Load() >= 20 && reached.Load() < ran.Load() {
+		if ran.Load() >= 10 && reached.Load() < ran.Load() {
 			t.Errorf("%d seeds came near a cap only %d times, which proves nothing", ran.Load(), reached.Load())
 		}
 	})

@@ -25,16 +25,6 @@ func (r *rules) addCapRules() {
 	}
 }
 
-// cappedAt returns the cap of a hidden policy's key, and otherwise limit.
-func (r *rule) cappedAt(key string, limit int64) int64 {
-	if r.caps != nil {
-		if most, capped := r.caps.Of(key); capped {
-			return most
-		}
-	}
-	return limit
-}
-
 // phaseCaps dates the new caps of a file's policies, and keeps the dates for a restart. A stored
 // revision has its own, so that every coordinator agrees.
 func (s *Server) phaseCaps(set *policy.Set, revision int) (*policy.Set, error) {

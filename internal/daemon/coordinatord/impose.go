@@ -16,7 +16,7 @@ func (s *Server) impose(r *rules, request *coordinator.Request, nowMs int64) (fi
 		request.Terms = rule.terms(nowMs)
 		terms := s.termsOf(rule, request.Key, max(nowMs, request.Window.StartMs))
 		if fits = terms.Period.At(request.Window.StartMs) == request.Window; fits {
-			request.Terms.Limit = rule.cappedAt(request.Key, terms.LedgerLimit())
+			request.Terms.Limit = terms.LedgerLimit()
 		} else {
 			// A tab from before the key changed its cycle is charged, with a limit of 0, so
 			// that its seat can go on serving the other keys. A blocked key gets that limit too,

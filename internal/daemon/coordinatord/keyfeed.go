@@ -34,6 +34,14 @@ func (s *Server) nowMs() int64 {
 
 // termsOf returns a key's terms under a policy at a moment, by its present settings.
 func (s *Server) termsOf(r *rule, key string, atMs int64) account.Terms {
+	if r.caps != nil {
+		// A node is not the key of the same name, so that key's plan, cycle and block do not apply.
+		terms := r.keys.Terms(key, nil, atMs)
+		if most, capped := r.caps.Of(key); capped {
+			terms.Limit, terms.Standing = most, most
+		}
+		return terms
+	}
 	return r.keys.Terms(key, s.registry.Settings(key), atMs)
 }
 

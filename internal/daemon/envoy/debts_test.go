@@ -272,6 +272,18 @@ func TestAFairBudgetStaysClosedUntilItsLimitIsRaised(t *testing.T) {
 	awaitCode(rlsv3.RateLimitResponse_OK)
 }
 
+func TestACapStopsItsTenantAndNoOther(t *testing.T) {
+	const routed = "policies: [{name: p, limit: 1000, window: 1h, fair: {caps: {'*a': 100}}}]\nenvoy: [{domain: d, routes: [{descriptor: [k], policies: [p]}]}]"
+	a := startAgent(t, startCoordinator(t, routed, folder(t, daily("other", 1))), agent.Config{})
+	a.expect("OK: OK 0/100", hits(100, "k=a"))
+	a.expect("OVER_LIMIT: OVER_LIMIT 0/100", hits(1, "k=a"))
+	a.overGRPC(request(refund(30, "k=a")))
+	a.await("OK: OK 30/100", hits(0, "k=a"))
+	if got := a.overGRPC(request(hits(500, "k=b"))); got.GetOverallCode() != rlsv3.RateLimitResponse_OK {
+		t.Errorf("a tenant with no cap got %s", summary(got))
+	}
+}
+
 func TestClosingFollowsTheLimitInEachRequest(t *testing.T) {
 	given := func(limit uint32, d *descriptor) *descriptor {
 		d.Limit = &commonv3.RateLimitDescriptor_RateLimitOverride{RequestsPerUnit: limit, Unit: typev3.RateLimitUnit_DAY}

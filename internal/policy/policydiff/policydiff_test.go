@@ -31,6 +31,7 @@ func TestChangesAreNamedAsTheFileSpellsThem(t *testing.T) {
 		{"[" + a + "," + b + "]", "[" + b + "," + a + "]", "changed the order of the policies"},
 		{"[" + a + "]", "[" + a + "]\nenvoy: [{domain: d, routes: [{descriptor: [k], policies: [a]}]}]", "changed Envoy's rules, Envoy's routes"},
 		{with("plans: {pro: 0}"), with("history: 2, shadow: true"), `changed a (history: 0 -> 2, shadow: false -> true, plans "pro": 0 -> none)`},
+		{with("fair: {caps: {x: 3}}"), with("fair: {caps: {x: 4, y: 0}}"), `changed a (fair.caps "x": 3 -> 4, fair.caps "y": none -> 0)`},
 		{with("fair: {}"), with("fair: {default_weight: 2, weights: {x: 3}}"), `changed a (fair.default_weight: 1 -> 2, fair.weights "x": none -> 3)`},
 	} {
 		if got := policydiff.Summary(policydiff.Changes(parse(t, c.from), parse(t, c.to))); got != c.want {
@@ -42,8 +43,8 @@ func TestChangesAreNamedAsTheFileSpellsThem(t *testing.T) {
 // A setting that is added to the model must be added to the comparison too.
 func TestEveryFieldOfAPolicyIsCompared(t *testing.T) {
 	from := parse(t, "[{name: a, limit: 1, window: 1m, fair: {}}]")
-	// A name makes another policy, and no file can set LimitInKey.
-	skipped := []string{"Name", "LimitInKey", "Settings"}
+	// A name makes another policy, and no file can set LimitInKey or CapPhase.
+	skipped := []string{"Name", "LimitInKey", "CapPhase", "Settings"}
 	for _, owner := range []reflect.Type{reflect.TypeFor[policy.Policy](), reflect.TypeFor[policy.Fair]()} {
 		for _, field := range reflect.VisibleFields(owner) {
 			if slices.Contains(skipped, field.Name) {
