@@ -45,6 +45,9 @@ func describeNode(n *tranchev1.TenantNode) string {
 	if n.HardCap != nil {
 		text += fmt.Sprintf(", hard cap %d", *n.HardCap)
 	}
+	if n.CapCountsFromMs > 0 {
+		text += " from " + clockTime(n.CapCountsFromMs)
+	}
 	if n.Blocked {
 		text += ", blocked"
 	}
@@ -69,5 +72,7 @@ func blockedNode(e *tranchev1.ExplainResponse) *tranchev1.TenantNode {
 }
 
 func cappedNode(e *tranchev1.ExplainResponse) *tranchev1.TenantNode {
-	return nodeOnPath(e, func(n *tranchev1.TenantNode) bool { return n.HardCap != nil && n.Used >= *n.HardCap })
+	return nodeOnPath(e, func(n *tranchev1.TenantNode) bool {
+		return n.HardCap != nil && n.CapCountsFromMs == 0 && n.Used >= *n.HardCap
+	})
 }

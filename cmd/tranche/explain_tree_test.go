@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -18,8 +19,9 @@ import (
 
 func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
 	store, decade := memcoord.New(), coordinator.Every(3650*24*time.Hour)
-	url := coordinatordtest.Start(t, `policies: [{name: llm, limit: 1000, window: 3650d, fair: {separator: /, weights: {big: 3, big/search: 2}, caps: {big/batch: 200}}}]`,
-		coordinatord.Config{Open: coordinatordtest.On(store)}).URL()
+	const policies = `policies: [{name: llm, limit: 1000, window: 3650d, fair: {separator: /, weights: {big: 3, big/search: 2}, caps: {big/batch: 200}}}]`
+	server := coordinatordtest.Start(t, policies, coordinatord.Config{Open: coordinatordtest.On(store)})
+	url := server.URL()
 	t.Setenv("TRANCHE_COORDINATOR", url)
 	r := fair.Report{
 		Member: 1, Sequence: 1, WindowMs: decade.At(time.Now().UnixMilli()).StartMs, EveryMs: 600_000, Separator: "/",
@@ -62,4 +64,12 @@ func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
 			t.Errorf("the page lacks %q:\n%s", want, page)
 		}
 	}
+
+	server.SetPolicies(strings.Replace(policies, "caps: {", "caps: {wide: 5, ", 1))
+	fleettest.Eventually(t, coordinatordtest.Patience, func(context.Context) error {
+		if text := runCommand(t, 0, `throttled +no`, "explain", "llm", "wide/new"); !strings.Contains(text, "hard cap 5 from 20") {
+			return fmt.Errorf("the new cap has no date:\n%s", text)
+		}
+		return nil
+	})
 }

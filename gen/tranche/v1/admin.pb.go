@@ -990,9 +990,11 @@ type TenantNode struct {
 	HardCap *int64 `protobuf:"varint,9,opt,name=hard_cap,json=hardCap,proto3,oneof" json:"hard_cap,omitempty"`
 	Blocked bool   `protobuf:"varint,10,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	// Smaller siblings that are left out. It is set on the last that is not.
-	Omitted       int32 `protobuf:"varint,11,opt,name=omitted,proto3" json:"omitted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Omitted int32 `protobuf:"varint,11,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	// When a new hard cap starts to count, or 0 if it does. Known only on the tenant's path.
+	CapCountsFromMs int64 `protobuf:"varint,12,opt,name=cap_counts_from_ms,json=capCountsFromMs,proto3" json:"cap_counts_from_ms,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *TenantNode) Reset() {
@@ -1098,6 +1100,13 @@ func (x *TenantNode) GetBlocked() bool {
 func (x *TenantNode) GetOmitted() int32 {
 	if x != nil {
 		return x.Omitted
+	}
+	return 0
+}
+
+func (x *TenantNode) GetCapCountsFromMs() int64 {
+	if x != nil {
+		return x.CapCountsFromMs
 	}
 	return 0
 }
@@ -1782,7 +1791,7 @@ const file_tranche_v1_admin_proto_rawDesc = "" +
 	"\boverflow\x18\x05 \x01(\v2\x1a.tranche.v1.TenantPositionR\boverflow\x12\x18\n" +
 	"\astopped\x18\x06 \x01(\bR\astopped\x12\x18\n" +
 	"\askipped\x18\a \x03(\tR\askipped\x12*\n" +
-	"\x04tree\x18\b \x03(\v2\x16.tranche.v1.TenantNodeR\x04tree\"\xa9\x02\n" +
+	"\x04tree\x18\b \x03(\v2\x16.tranche.v1.TenantNodeR\x04tree\"\xd6\x02\n" +
 	"\n" +
 	"TenantNode\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -1796,7 +1805,8 @@ const file_tranche_v1_admin_proto_rawDesc = "" +
 	"\bhard_cap\x18\t \x01(\x03H\x01R\ahardCap\x88\x01\x01\x12\x18\n" +
 	"\ablocked\x18\n" +
 	" \x01(\bR\ablocked\x12\x18\n" +
-	"\aomitted\x18\v \x01(\x05R\aomittedB\b\n" +
+	"\aomitted\x18\v \x01(\x05R\aomitted\x12+\n" +
+	"\x12cap_counts_from_ms\x18\f \x01(\x03R\x0fcapCountsFromMsB\b\n" +
 	"\x06_shareB\v\n" +
 	"\t_hard_cap\"\x80\x01\n" +
 	"\x0eTenantPosition\x12\x16\n" +

@@ -27,7 +27,7 @@ func (s *Server) explainTree(shares *regionpool.Shares, r *rule, tenant string, 
 		}
 		tree = append(tree, node)
 	}
-	hardCaps := caps.New(r.Fair.Caps, r.Fair.Separator)
+	hardCaps := caps.New(r.Fair.Caps, r.Fair.Separator).In(r.Fair.CapPhase)
 	depth, next, capped := int32(0), 0, false
 	for name := range tenantpath.Nodes(tenant, r.Fair.Separator) {
 		at := slices.IndexFunc(tree, func(n *tranchev1.TenantNode) bool { return n.OnPath && n.Depth == depth })
@@ -39,6 +39,9 @@ func (s *Server) explainTree(shares *regionpool.Shares, r *rule, tenant string, 
 		node.HardCap = nil
 		if limit, found := hardCaps.Of(name); found {
 			node.HardCap, capped = new(limit), true
+			if fromMs := hardCaps.CountsFromMs(name); fromMs > nowMs {
+				node.CapCountsFromMs = fromMs
+			}
 		}
 		depth, next = depth+1, at+1
 	}

@@ -145,3 +145,13 @@ func TestRandomNestedWorkloads(t *testing.T) {
 		t.Logf("%+v", Summarize(r.Settled()))
 	})
 }
+
+func TestNestedSafetyUnderFaults(t *testing.T) {
+	forEachSeed(t, func(t *testing.T, seed uint64, random *rand.Rand) {
+		workload := nest(seed, random)
+		workload.Caps = map[string]int64{"y/z": random.Int64N(2000)}
+		for _, window := range []bool{false, true} {
+			sound(t, Run(Config{Seed: seed, Workload: workload, Windows: 4, Faults: everyFault, ReserveWindow: window, MaxTenants: 1 + random.IntN(4)}))
+		}
+	})
+}
