@@ -20,6 +20,11 @@ type flow struct {
 
 // run makes the flows' calls without waiting for answers, and returns what each tenant got.
 func (w fairWorld) run(length time.Duration, flows []flow) map[string]int64 {
+	return w.runIn(0, length, flows)
+}
+
+// runIn is run, but counts only the window that ends at endMs unless that is 0. A call that waits can outlast its window.
+func (w fairWorld) runIn(endMs int64, length time.Duration, flows []flow) map[string]int64 {
 	var (
 		mu       sync.Mutex
 		calls    sync.WaitGroup
@@ -31,7 +36,8 @@ func (w fairWorld) run(length time.Duration, flows []flow) map[string]int64 {
 			time.Sleep(gap * time.Duration(i) / time.Duration(len(flows)))
 			for range length / gap {
 				calls.Go(func() {
-					if decision, _ := f.limiter.Check(w.Context(), f.tenant, 1); decision.Reason == federate.ReasonOK {
+					decision, _ := f.limiter.Check(w.Context(), f.tenant, 1)
+					if decision.Reason == federate.ReasonOK && (endMs == 0 || decision.ResetAtMs == endMs) {
 						mu.Lock()
 						defer mu.Unlock()
 						admitted[f.tenant]++
@@ -116,13 +122,17 @@ func TestFairSharesHoldWithSeveralAgentsOnEachEscrow(t *testing.T) {
 			flows := append(
 				w.region(config, regional.NewMemory(), 3, map[string]int{"gold": 50, "free": 100}),
 				w.region(config, regional.NewMemory(), 3, map[string]int{"gold": 50, "light": 10})...)
-			for i := range 5 {
-				sleepIntoNext(window)
-				got := w.run(window-100*time.Millisecond, flows)
-				w.Log(reserve, got)
+			slack := int64(limit / 100)
+			if reserve == federate.ReserveWindow {
+				slack *= 2 // The first calls of a window come before the other agents' reservations.
+			}
+			start := time.Now().Truncate(window).Add(window)
+			for i := range 4 {
+				time.Sleep(time.Until(start.Add(time.Duration(i)*window + 10*time.Millisecond)))
+				got := w.runIn(start.Add(time.Duration(i+1)*window).UnixMilli(), window-100*time.Millisecond, flows)
 				var total int64
 				for tenant, admitted := range got {
-					if total += admitted; i >= 2 && max(admitted-want[tenant], want[tenant]-admitted) > limit/100 {
+					if total += admitted; i >= 2 && max(admitted-want[tenant], want[tenant]-admitted) > slack {
 						w.Errorf("reserve %d, window %d: admitted %v, want %v", reserve, i, got, want)
 					}
 				}
@@ -186,4 +196,23 @@ func TestAFairRegionSpendsItsBalanceInAnOutage(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFencedFairRegionSpendsItsBalanceAndNoMore(t *testing.T) {
+	inFairWorld(t, 10*time.Millisecond, func(w fairWorld) {
+		config := federate.Config{Limit: 100_000, Window: time.Minute, Fair: &federate.Fair{}}
+		flows := w.region(config, regional.NewMemory(), 3, map[string]int{"a": 100})
+		w.run(3*time.Second, flows)
+		time.Sleep(50 * time.Millisecond)
+		held := w.unspent(time.Minute, flows)
+		if err := w.Fence(w.Context(), coordinator.FenceOrder{Action: coordinator.SetFence}); err != nil {
+			w.Fatal(err)
+		}
+		if got := w.run(3*time.Second, flows)["a"]; got != held || held == 0 {
+			w.Errorf("admitted %d of the %d that the region had", got, held)
+		}
+		w.check(flows[0].limiter, "a", 1, federate.ReasonFenced)
+		sleepIntoNext(time.Minute)
+		w.check(flows[0].limiter, "a", 1, federate.ReasonOK)
+	})
 }

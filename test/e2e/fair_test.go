@@ -36,14 +36,18 @@ func TestFairWorkloadsOnRealAgents(t *testing.T) {
 }
 
 func TestFairPolicyOnEveryBackEnd(t *testing.T) {
-	for _, kind := range []string{"memory", "raft", "redis", "postgres", "etcd"} {
+	for _, kind := range []string{"memory", "raft", "redis", "postgres", "etcd", "escrow"} {
 		t.Run(kind, func(t *testing.T) {
 			f := fleettest.New(t)
-			backend, err := f.StartBackend(t.Context(), kind)
+			store, args := kind, []string(nil)
+			if kind == "escrow" {
+				store, args = "memory", []string{"--escrow", f.Redis().URL(), "--coordinator-timeout", "5s"}
+			}
+			backend, err := f.StartBackend(t.Context(), store)
 			f.Must(err)
 			stayInThisHour(t)
 			d := deploy(t, f, fleet.Plan{
-				Backend: backend, Regions: []string{"us-east", "eu-west"},
+				Backend: backend, Regions: []string{"us-east", "eu-west"}, AgentArgs: args,
 				Policies: fleet.PolicyFile("llm", 4000, time.Hour, `fair: {weights: {"gold:*": 3}}`),
 			})
 			east, west := d.Agents[0], d.Agents[1]
@@ -70,6 +74,9 @@ func TestFairPolicyOnEveryBackEnd(t *testing.T) {
 			})
 			if gold, free := admitted["gold:acme"], admitted["free"]; gold+free != 4000 || gold < 2920 || gold > 3080 {
 				t.Errorf("admitted %v, want 3000 and 1000", admitted)
+			}
+			if kind == "escrow" && escrowMetric(t, d.Agents, "tranche_agent_escrow_trips") == 0 {
+				t.Error("no lease went through the escrow")
 			}
 			fleettest.Eventually(t, patience, func(context.Context) error {
 				output := tranche(t, d, 0, "explain", "llm", "gold:acme")
