@@ -115,7 +115,7 @@ func keepIfAlive(ctx context.Context, from issuer, issued federate.Permit, sent 
 }
 
 // keepReserved renews a reservation's permit until it is settled.
-func (c *Client) keepReserved(ctx context.Context, reservation federate.Reservation, sent time.Time) {
+func (c *Client) keepReserved(ctx context.Context, reservation federate.Reservation, sent time.Time) *Permit {
 	permit := newPermit(ctx, c.decider, reservation.Permit, sent)
 	c.reserved.Store(reservation.ID, permit)
 	tooOld := time.AfterFunc(reservationLifetime, func() { permit.end(lost(errNotSettled)) })
@@ -124,9 +124,11 @@ func (c *Client) keepReserved(ctx context.Context, reservation federate.Reservat
 		c.reserved.Delete(reservation.ID)
 	})
 	permit.keep()
+	return permit
 }
 
-// ReservationPermit returns the permit that came with a reservation from this client. It
+// ReservationPermit returns the permit that came with a reservation. For one from another
+// client, it waits for a first renewal. The permit
 // renews itself until Settle releases it, or the reservation expires after 10 minutes. If
 // the reservation needed none, the result holds nothing and is never lost.
 func (l *Limiter) ReservationPermit(reservation federate.Reservation) *Permit {
@@ -134,8 +136,15 @@ func (l *Limiter) ReservationPermit(reservation federate.Reservation) *Permit {
 		return permit
 	}
 	permit := &Permit{id: reservation.Permit.ID, issuer: l.client.decider, values: context.Background()}
-	if permit.id != "" {
-		permit.cause = lost(federate.ErrUnknownPermit)
+	if permit.id == "" {
+		return permit
 	}
-	return permit
+	sent := time.Now()
+	renewed, err := l.client.decider.renew(permit.values, permit.id)
+	if err != nil {
+		permit.cause = lost(err)
+		return permit
+	}
+	reservation.Permit = renewed
+	return l.client.keepReserved(permit.values, reservation, sent)
 }

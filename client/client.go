@@ -39,14 +39,14 @@ var (
 	// ErrUnknownPolicy marks a policy name that the deployment does not have.
 	ErrUnknownPolicy = errors.New("unknown policy")
 	// ErrUnavailable marks a Settle that got no answer. It is safe to repeat.
-	ErrUnavailable = errors.New("the limiter is unavailable")
+	ErrUnavailable = federate.ErrUnavailable
 )
 
 // Config configures a [Client]. Set either Agent or Coordinators.
 type Config struct {
 	// Agent is the URL of the regionagent to call, such as "http://127.0.0.1:7411".
-	// Reservations and permits live in the agent that made them, so to use those,
-	// name one agent and not a load balancer.
+	// It may be a load balancer over agents that share an escrow. A permit from Acquire,
+	// and with no escrow a reservation, needs the agent that made it.
 	Agent string
 	// Throttle tunes how calls are shed while the agent is overloaded. Unset
 	// fields mean K = 2, a window of 2 s and 20 probes. Only for Agent.

@@ -119,8 +119,8 @@ func (l *Limiter) DebitReservation(ctx context.Context, id string, cost int64) (
 }
 
 // Settle closes a reservation at its true total cost, debits included. Only the
-// first Settle counts, so one that fails with [ErrUnavailable] may be repeated. An
-// id from anywhere else is refused with [federate.ErrUnknownReservation].
+// first Settle counts, so one that fails with [ErrUnavailable] may be repeated. Any
+// client on the same escrow can settle it. Other ids are refused with [federate.ErrUnknownReservation].
 func (l *Limiter) Settle(ctx context.Context, id string, cost int64) (federate.Settlement, error) {
 	if err := l.validateReservation(id, cost); err != nil {
 		return federate.Settlement{}, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tranche/tranche/internal/protocol/booking"
 	"github.com/tranche/tranche/internal/protocol/check"
 )
 
@@ -15,7 +16,7 @@ const leastPartOfTTL = 10
 // Permit lets work run under one or more [Concurrency] policies until it expires or is
 // released. Nothing renews it by itself; package client does that.
 type Permit struct {
-	// ID is known only to the group that issued it.
+	// ID is known only to the group that issued it, unless it came with a reservation that an escrow keeps.
 	ID string
 	// ExpiresAtMs is a time until which it surely lasts, in Unix milliseconds on the
 	// coordinator's clock.
@@ -63,19 +64,26 @@ func (l *Limiter) Acquire(ctx context.Context, key string, cost int64) (Permit, 
 	return admission.Permit, admission.Decisions[0], nil
 }
 
-// Renew makes a permit last its TTL from now, and never waits. In an outage the permit gets
+// Renew makes a permit last its TTL from now. It waits only for one that an escrow keeps. In an outage the permit gets
 // what is left of this process's lease, and if its key is blocked it gets nothing more. It
 // is never shortened. Once it has expired or been released the error is [ErrUnknownPermit].
 func (g *Group) Renew(id string) (Permit, error) {
 	if g.closed.Load() {
 		return Permit{}, ErrClosed
 	}
+	if kind, shared := booking.ParseID(id); kind == booking.OfPermit {
+		return g.withSharedPermit(shared, g.renewShared)
+	}
 	return g.withPermit(id, (*permit).renew)
 }
 
 // Release frees a permit. It does nothing to one that has expired or been released, and
-// fails only with [ErrUnknownPermit], for an id that this group did not issue.
+// fails only with [ErrUnknownPermit], for an id that this group did not issue, or
+// [ErrUnavailable], for one that an escrow keeps.
 func (g *Group) Release(id string) error {
+	if kind, shared := booking.ParseID(id); kind == booking.OfPermit {
+		return g.releaseShared(shared)
+	}
 	p, err := g.permits.find(id)
 	if p != nil {
 		p.release()

@@ -228,7 +228,15 @@ func TestARollingRestartCostsNothing(t *testing.T) {
 func TestRefundsOfAllowanceComeBack(t *testing.T) {
 	for _, pause := range []time.Duration{0, farAway / 2, 5 * time.Second, 7 * time.Minute} {
 		withAndWithoutEscrow(t, func(w world, in func(federate.Config) federate.Config) {
-			limiters, _ := w.seated(1, in(federate.Config{Limit: 10_000, Window: 24 * time.Hour}))
+			config := in(federate.Config{Limit: 10_000, Window: 24 * time.Hour})
+			if memory, shared := config.Escrow.(*regional.Memory); shared {
+				// A reservation that the escrow keeps is always leased.
+				config.Escrow = struct {
+					regional.RegionalEscrow
+					regional.SeatCounter
+				}{memory, memory}
+			}
+			limiters, _ := w.seated(1, config)
 			reservation, err := limiters[0].Reserve(w.Context(), federate.Estimate{Key: "key", Cost: 8})
 			if err != nil || limiters[0].Stats().Waited != 1 {
 				w.Fatalf("the reservation failed or waited: %v", err)

@@ -222,7 +222,8 @@ func takeRound(ctx context.Context, charges []charge, ask check.Ask, waited time
 	var waits *meter.WaitSet
 	var waiting []*charge
 	first := 0
-	if ask.Abandoned = ctx.Err() != nil; !ask.Leased && !ask.Abandoned {
+	abandoned := ctx.Err() != nil
+	if !ask.Leased && !abandoned && len(charges) > 0 && !charges[0].avoidsAllowance {
 		first = takeRun(charges)
 	}
 	for i := first; i < len(charges); i++ {
@@ -231,7 +232,7 @@ func takeRound(ctx context.Context, charges []charge, ask check.Ask, waited time
 			continue
 		}
 		var joined *meter.WaitSet
-		ask.Cost = c.Cost
+		ask.Cost, ask.Abandoned = c.Cost, abandoned || c.avoidsAllowance
 		if c.taken, joined = c.state.meter.Take(c.Key, ask, waits); joined != nil {
 			waits, waiting = joined, append(waiting, c)
 		}

@@ -53,13 +53,14 @@ func (d *debts) takeAll() (all []debt) {
 func (b *budget) pay(c *charge) (stillOwed bool) {
 	paid := c.taken.Receipt.Taken
 	c.cutCaps(paid)
-	c.Limiter.counts.admitted.Add(paid)
 	b.settlement.Charged, b.owed = b.settlement.Charged+paid, c.Cost-paid
 	if c.taken.Reason != check.Unavailable {
 		b.forgive()
 	}
 	return b.owed > 0
 }
+
+func (c *charge) countPaid() { c.Limiter.counts.admitted.Add(c.taken.Receipt.Taken) }
 
 func (b *budget) forgive() { b.settlement.Shortfall, b.owed = b.settlement.Shortfall+b.owed, 0 }
 
@@ -83,6 +84,9 @@ func (g *Group) chargeDebts(ctx context.Context) {
 		}
 		charges, err := takeAll(ctx, checks, true)
 		for i, owing := range debtors {
+			if err == nil {
+				charges[i].countPaid()
+			}
 			owing.of.mu.Lock()
 			if err != nil || owing.pay(&charges[i]) {
 				g.debts.add(owing)

@@ -24,6 +24,8 @@ type charge struct {
 	overdrawn int64
 	window    coordinator.Window
 	incurred  bool
+	// avoidsAllowance has the cost leased.
+	avoidsAllowance bool
 	// caps has a charge under the hidden policy for each of the tenant's capped nodes.
 	caps []charge
 	// newCapsAtMs is when the caps that were left out begin to count, if any were.

@@ -13,6 +13,9 @@ var (
 	ErrClosed = errors.New("the limiter is closed")
 	// ErrUnknownReservation marks a reservation that this process cannot settle.
 	ErrUnknownReservation = errors.New("unknown reservation")
+	// ErrUnavailable marks a call on a reservation or its permit that the escrow keeping it did not
+	// answer. The call may be repeated, at any process.
+	ErrUnavailable = errors.New("the limiter is unavailable")
 	// ErrTooManyReservations marks a policy with too many reservations open.
 	ErrTooManyReservations = errors.New("too many open reservations")
 	// ErrNeedsPermit comes with [ErrInvalid], from a call that cannot charge a [Concurrency] policy.

@@ -60,6 +60,10 @@ type Group struct {
 	reservations reservations
 	permits      permits
 	debts        debts
+	// The next three are for reservations that the escrow keeps.
+	duties   duties
+	balances balances
+	holders  idleHolders
 	// transactions counts the calls that may yet undo what they have taken.
 	transactions atomic.Int64
 
@@ -90,6 +94,9 @@ func NewGroup(coord coordinator.GlobalCoordinator, config GroupConfig) (*Group, 
 	g.keys = keytable.NewKeys(g.uplink, int64(cmp.Or(config.MaxHeldKeys, defaultMaxHeldKeys)), g.log)
 	g.gossip = fairmeter.NewGossip(g.uplink, g.store)
 	g.uplink.Go(g.tendReservations)
+	if g.uplink.KeepsReservations() {
+		g.uplink.Go(g.tendShared)
+	}
 	return g, nil
 }
 
@@ -172,6 +179,7 @@ func (g *Group) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeWithin)
 	defer cancel()
 	g.finishBusiness(ctx)
+	g.leaveShared(ctx)
 	g.uplink.Stop(ctx, func() {
 		for _, l := range g.limiters.Range {
 			l.shut()

@@ -18,6 +18,9 @@ const driftParts = 2000
 
 var errPermitOver = fmt.Errorf("%w: it has expired, or was released", ErrUnknownPermit)
 
+// Of the reasons of a permit's holds, one for less than a TTL outranks the others.
+var permitRanks = [reasonCount]int{ReasonShadow: 1, ReasonDegraded: 2, ReasonUnavailable: 3, ReasonBlocked: 4}
+
 // permits is a group's book of the open ones. The zero value is empty.
 type permits struct {
 	mu     sync.Mutex
@@ -129,14 +132,12 @@ func (p *permit) renew() Permit {
 	return p.describe()
 }
 
-// furthest is the latest expiry that every hold allows now. A reason for less than a TTL
-// outranks the others.
+// furthest is the latest expiry that every hold allows now.
 func (p *permit) furthest() (until clock.Mono, reason Reason) {
-	ranks := [reasonCount]int{ReasonShadow: 1, ReasonDegraded: 2, ReasonUnavailable: 3, ReasonBlocked: 4}
 	now, shortest := p.home.uplink.Now(), time.Duration(math.MaxInt64)
 	for i := range p.holds {
 		lasts, why := p.holds[i].mayLast()
-		if shortest = min(shortest, lasts); ranks[why] > ranks[reason] {
+		if shortest = min(shortest, lasts); permitRanks[why] > permitRanks[reason] {
 			reason = why
 		}
 	}

@@ -13,14 +13,15 @@ type progress struct {
 	settlement Settlement
 }
 
-// record keeps a reservation's progress. A change names the debited amount that it was worked
-// out from, and is not made if that has moved or the reservation is settled. The caller then
-// gives back what it took, and reads again.
+// record keeps a reservation's progress. A change is not made if there has been another since
+// the last read. The caller then gives back what it took, and reads again. After an error the
+// change may have been made, so what was taken for it stays spent.
 type record interface {
-	read(ctx context.Context) (progress, error)
-	advance(ctx context.Context, from, to int64) (made bool, err error)
-	// settle also gives unused back to each budget.
-	settle(ctx context.Context, from, unused int64) (made bool, err error)
+	read() (progress, error)
+	advance(ctx context.Context, debited int64) (made bool, err error)
+	// settle also gives back what each budget held above the total. It calls conclude, with
+	// the reservation locked, once it knows whether the change was made, which may be later.
+	settle(ctx context.Context, total int64, conclude func(made bool)) (made bool, err error)
 }
 
 // localRecord is in this process alone, under its reservation's lock, so every change is made.
@@ -30,22 +31,26 @@ type localRecord struct {
 	settled bool
 }
 
-func (l *localRecord) read(context.Context) (progress, error) {
+func (l *localRecord) read() (progress, error) {
 	return progress{debited: l.debited, settled: l.settled, settlement: l.of.settlement()}, nil
 }
 
-func (l *localRecord) advance(_ context.Context, _, to int64) (bool, error) {
-	l.debited = to
+func (l *localRecord) advance(_ context.Context, debited int64) (bool, error) {
+	l.debited = debited
 	return true, nil
 }
 
-func (l *localRecord) settle(ctx context.Context, _, unused int64) (bool, error) {
+func (l *localRecord) settle(ctx context.Context, total int64, conclude func(bool)) (bool, error) {
+	r := l.of
 	l.settled = true
-	for i := range l.of.budgets {
-		if b := &l.of.budgets[i]; !b.Limiter.group.uplink.Stopped() {
-			b.settlement.Refunded = b.undo(ctx, unused)
+	for i := range r.budgets {
+		if b := &r.budgets[i]; !b.Limiter.group.uplink.Stopped() {
+			b.settlement.Refunded = b.undo(ctx, max(r.cost-total, 0))
 		}
 	}
+	conclude(true)
+	r.limiter.estimator.observe(r.predicted, total)
+	r.limiter.group.reservations.settle(r)
 	return true, nil
 }
 
@@ -61,7 +66,7 @@ func (r *reservation) debit(ctx context.Context, cost int64) (granted int64, dec
 }
 
 func (r *reservation) tryDebit(ctx context.Context, cost int64) (granted int64, decision Decision, made bool, err error) {
-	now, err := r.record.read(ctx)
+	now, err := r.record.read()
 	if err != nil {
 		return 0, Decision{}, false, err
 	}
@@ -83,8 +88,10 @@ func (r *reservation) tryDebit(ctx context.Context, cost int64) (granted int64, 
 		more, decision = decideDebit(ctx, charges)
 		granted += more
 	}
-	if made, err = r.record.advance(ctx, now.debited, min(now.debited+granted, maxDebited)); !made {
-		withdrawAll(ctx, charges)
+	if made, err = r.record.advance(ctx, min(now.debited+granted, maxDebited)); !made {
+		if err == nil {
+			withdrawAll(ctx, charges)
+		}
 		return 0, Decision{}, false, err
 	}
 	for i := range charges {
@@ -108,7 +115,7 @@ func (r *reservation) settle(ctx context.Context, cost int64) (Settlement, error
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for {
-		now, err := r.record.read(ctx)
+		now, err := r.record.read()
 		if err != nil || now.settled {
 			return now.settlement, err
 		}
@@ -118,8 +125,6 @@ func (r *reservation) settle(ctx context.Context, cost int64) (Settlement, error
 			return Settlement{}, err
 		}
 		if made {
-			r.limiter.estimator.observe(r.predicted, total)
-			r.limiter.group.reservations.settle(r)
 			return r.settlement(), nil
 		}
 	}
@@ -129,7 +134,7 @@ func (r *reservation) settle(ctx context.Context, cost int64) (Settlement, error
 func (r *reservation) trySettle(ctx context.Context, debited, total int64) (made bool, err error) {
 	owed := total - max(r.cost, debited)
 	if owed <= 0 {
-		return r.record.settle(ctx, debited, r.cost-total)
+		return r.record.settle(ctx, total, func(bool) {})
 	}
 	var checks []Check
 	var payers []*budget
@@ -148,10 +153,6 @@ func (r *reservation) trySettle(ctx context.Context, debited, total int64) (made
 	if err != nil {
 		return false, err
 	}
-	if made, err = r.record.settle(ctx, debited, 0); !made {
-		withdrawAll(ctx, charges)
-		return false, err
-	}
 	for i := range r.budgets {
 		// A budget that is gone limits nothing, unless it is the reservation's own.
 		switch b := &r.budgets[i]; {
@@ -163,9 +164,20 @@ func (r *reservation) trySettle(ctx context.Context, debited, total int64) (made
 		}
 	}
 	for i, b := range payers {
-		if b.pay(&charges[i]) {
-			g.debts.add(debt{b, r})
-		}
+		b.pay(&charges[i])
 	}
-	return true, nil
+	return r.record.settle(ctx, total, func(made bool) {
+		if !made {
+			withdrawAll(ctx, charges)
+			for i := range r.budgets {
+				r.budgets[i] = budget{charge: r.budgets[i].charge}
+			}
+			return
+		}
+		for i, b := range payers {
+			if charges[i].countPaid(); b.owed > 0 {
+				g.debts.add(debt{b, r})
+			}
+		}
+	})
 }

@@ -108,8 +108,8 @@ func (b *reservations) end(r *reservation) {
 }
 
 // add files a reservation in the room that was claimed for it, and returns its id.
-func (b *reservations) add(r *reservation) string {
-	secret := rand.Text()
+func (b *reservations) add(r *reservation, why unshared) string {
+	secret := rand.Text() + string(why)
 	r.expectRefunds(1)
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -133,9 +133,9 @@ func (b *reservations) find(id string, cost int64, now clock.Mono) (*reservation
 		return r, nil
 	}
 	if !b.issuer.issued(id) {
-		return nil, fmt.Errorf("%w: this process did not issue it, and only the one that did can settle it", ErrUnknownReservation)
+		return nil, fmt.Errorf("%w: this process did not issue it, and only the one that did can settle it, as %s", ErrUnknownReservation, whyUnshared(id))
 	}
-	return nil, fmt.Errorf("%w: it was never issued, was settled long ago, or expired after %v", ErrUnknownReservation, reservationLifetime)
+	return nil, errExpired
 }
 
 func (b *reservations) settle(r *reservation) {

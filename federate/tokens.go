@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tranche/tranche/internal/protocol/booking"
 	"github.com/tranche/tranche/internal/protocol/check"
 )
 
@@ -64,7 +65,8 @@ type Estimate struct {
 
 // Reservation answers [Limiter.Reserve].
 type Reservation struct {
-	// ID is empty if the call was denied. Only the issuing process knows it.
+	// ID is empty if the call was denied. Every process on the same escrow knows it, if that is a
+	// [regional.ReservationKeeper] and was in reach. Otherwise only the issuing process does.
 	ID   string
 	Cost int64
 	// Decision is the reservation's own, or that of the first budget or check that denied it.
@@ -99,6 +101,7 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 	if err := book.claimRoom(l.name, l.group.uplink.Now()); err != nil {
 		return Reservation{}, err
 	}
+	why, sharing := l.group.prepareToShare(charges, budgets)
 	allowed, permit, err := acquireAll(ctx, charges, l.group)
 	if err != nil {
 		book.returnRoom(l.name)
@@ -110,7 +113,14 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 		return Reservation{Cost: cost, Decision: charges[denied].decision}, nil
 	}
 	r := newReservation(charges[:budgets], estimate.PredictedCost, permit.ID)
-	return Reservation{ID: book.add(r), Cost: cost, Decision: r.decision, Permit: permit}, nil
+	answer := Reservation{Cost: cost, Decision: r.decision, Permit: permit}
+	if sharing {
+		why, sharing = l.group.share(ctx, r, &answer)
+	}
+	if !sharing {
+		answer.ID = book.add(r, why)
+	}
+	return answer, nil
 }
 
 // largestCost is the most that could be admitted for a key at once.
@@ -146,6 +156,9 @@ type Settlement struct {
 // is back. Until then that cost is in neither Charged nor Shortfall, and settling
 // again shows how it stands.
 func (g *Group) Settle(ctx context.Context, id string, cost int64) (Settlement, error) {
+	if kind, shared := booking.ParseID(id); isReservation(kind) {
+		return g.settleShared(ctx, shared, cost)
+	}
 	r, err := g.reservations.find(id, cost, g.uplink.Now())
 	if err != nil {
 		return Settlement{}, err
@@ -160,6 +173,9 @@ func (g *Group) Settle(ctx context.Context, id string, cost int64) (Settlement, 
 // pays first. Beyond that it grants what the tightest budget can pay, charges each that much,
 // and returns that budget's decision. It also renews the reservation's permit; see [Group.ReservationPermit].
 func (g *Group) DebitReservation(ctx context.Context, id string, cost int64) (granted int64, decision Decision, err error) {
+	if kind, shared := booking.ParseID(id); isReservation(kind) {
+		return g.debitShared(ctx, shared, cost)
+	}
 	r, err := g.reservations.find(id, cost, g.uplink.Now())
 	if err != nil {
 		return 0, Decision{}, err
@@ -173,6 +189,11 @@ func (g *Group) DebitReservation(ctx context.Context, id string, cost int64) (gr
 // ReservationPermit returns a reservation's permit as it stands, without renewing it. The
 // result is zero if it never had one, and the error is [ErrUnknownPermit] if it is lost.
 func (g *Group) ReservationPermit(id string) (Permit, error) {
+	if kind, shared := booking.ParseID(id); kind == booking.WithPermit {
+		return g.withSharedPermit(shared, nil)
+	} else if kind == booking.Plain {
+		return Permit{}, nil
+	}
 	r, err := g.reservations.find(id, 0, g.uplink.Now())
 	if err != nil || r.permit == "" {
 		return Permit{}, err

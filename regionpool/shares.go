@@ -97,6 +97,7 @@ func (p *RegionFairPool) Shares(ctx context.Context) (Shares, error) {
 		member uint64
 		tenant fair.TenantID
 	}
+	var rebates []rebate
 	counted, tenants := map[source]bool{}, map[fair.TenantID]*TenantShare{}
 	for _, r := range reports {
 		current := r.WindowMs == shares.Window.StartMs
@@ -124,7 +125,13 @@ func (p *RegionFairPool) Shares(ctx context.Context) (Shares, error) {
 			}
 			t.Stopped = t.Stopped && stopped[r.Member]
 			t.count(r.Region, position, budget.Terms.Limit)
+			if current && c.Rebate > 0 {
+				rebates = append(rebates, rebate{t, r.Region, c.Rebate})
+			}
 		}
+	}
+	for _, r := range rebates {
+		r.apply()
 	}
 	for _, t := range tenants {
 		shares.Tenants = append(shares.Tenants, *t)
@@ -132,6 +139,22 @@ func (p *RegionFairPool) Shares(ctx context.Context) (Shares, error) {
 	slices.SortFunc(shares.Tenants, func(a, b TenantShare) int { return cmp.Or(cmp.Compare(b.Used, a.Used), cmp.Compare(a.Name, b.Name)) })
 	shares.tree.hang(shares.Tenants)
 	return shares, nil
+}
+
+// rebate is a refund of what a member that is gone had reported as used.
+type rebate struct {
+	tenant *TenantShare
+	region string
+	amount int64
+}
+
+func (r rebate) apply() {
+	for i := range r.tenant.Regions {
+		if region := &r.tenant.Regions[i]; region.Region == r.region {
+			amount := min(r.amount, region.Used)
+			region.Used, r.tenant.Used = region.Used-amount, r.tenant.Used-amount
+		}
+	}
 }
 
 func (t *TenantShare) count(region string, position Position, limit int64) {

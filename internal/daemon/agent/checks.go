@@ -111,7 +111,7 @@ func refusal(err error) error {
 		return connect.NewError(connect.CodeNotFound, err)
 	case errors.Is(err, federate.ErrTooManyReservations), errors.Is(err, federate.ErrTooManyPermits):
 		return connect.NewError(connect.CodeResourceExhausted, err)
-	case errors.Is(err, federate.ErrClosed):
+	case errors.Is(err, federate.ErrClosed), errors.Is(err, federate.ErrUnavailable):
 		return connect.NewError(connect.CodeUnavailable, err)
 	default:
 		return err

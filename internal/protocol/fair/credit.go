@@ -33,6 +33,8 @@ type account struct {
 	spentAtExchange int64
 	// waiting is the cost of the calls queued on this window.
 	waiting int64
+	// pledged is the part of Spent that another process may refund.
+	pledged int64
 	// The member tries to hold `hold` for calls to come, and `advance` against an
 	// outage, while spent and held together stay within ceiling.
 	hold, advance, ceiling int64

@@ -54,12 +54,21 @@ func TestReportFormat(t *testing.T) {
 	if body[0] != 1 {
 		t.Errorf("a flat report has version %d, which release 1 cannot read", body[0])
 	}
-	body[0] = treeReport + 1
-	if _, err := ParseReport(body, true); !errors.Is(err, coordinator.ErrNewerFormat) || !strings.Contains(err.Error(), "version 3") {
+	body[0] = rebateReport + 1
+	if _, err := ParseReport(body, true); !errors.Is(err, coordinator.ErrNewerFormat) || !strings.Contains(err.Error(), "version 4") {
 		t.Errorf("a newer report gave %v", err)
 	}
 	if news := ParseNews(&coordinator.Notices{Notes: []coordinator.Note{{Body: body}, {}, {Body: want.Encode()}}}); len(news.Reports) != 1 {
 		t.Errorf("the news has %d reports, want the one that is readable", len(news.Reports))
+	}
+}
+
+func TestAReportWithARebateTakesFormat3(t *testing.T) {
+	const id, counts = "\x01\x00\x00\x00\x00\x00\x00\x00", "\x01\x00\x00\x00\x00\x00\x00\x00"
+	const stored = "\x03" + id + "\x00" + "\x00\x00\x00\x00\x00" + "\x00\x00" + id + "\x00" + counts + "\x00\x00" + "\x05"
+	want := Report{Member: 1, Claims: []Claim{{Tenant: 1, Weight: 1, Rebate: 5}}}
+	if got, err := ParseReport([]byte(stored), true); err != nil || !reflect.DeepEqual(got, want) || string(want.Encode()) != stored {
+		t.Errorf("read %+v, %v, and wrote %q", got, err, want.Encode())
 	}
 }
 

@@ -161,7 +161,7 @@ func (m *Member) report(env Env) coordinator.Note {
 		r.Claims = append(r.Claims, Claim{
 			Tenant: t.id, Label: labelOf(t.name), Weight: t.weight, Asked: rounded(t.now.sum), Used: t.used, Cap: limit,
 			Rest: m.dither(o.rest), High: rounded(o.high), Next: m.dither(o.next), Grain: t.grain(),
-			Parent: t.parent.list(&r), HardCap: t.hardCap,
+			Parent: t.parent.list(&r), HardCap: t.hardCap, Rebate: t.rebate,
 		})
 	}
 	return coordinator.Note{Name: strconv.FormatUint(m.gossip.id, 16) + "/" + strconv.FormatUint(page, 10), Body: r.Encode()}

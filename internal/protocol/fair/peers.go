@@ -34,6 +34,8 @@ type remoteClaim struct {
 	asked, used, rest, high, next float64
 	// movedMs is when asked was last seen to change, on the board's clock.
 	movedMs int64
+	// rebate is the claim's own, and refunded the part of used that any member's has taken back.
+	rebate, refunded float64
 }
 
 func (m *Member) read(news *News) {
@@ -95,7 +97,7 @@ func (m *Member) merge(p *peer, r *Report) {
 	for i := range r.Claims {
 		c := &r.Claims[i]
 		claim := remoteClaim{
-			peer: p, sequence: r.Sequence, windowMs: r.WindowMs, weight: c.Weight, grain: c.Grain, movedMs: r.PostedMs,
+			peer: p, sequence: r.Sequence, windowMs: r.WindowMs, weight: c.Weight, grain: c.Grain, movedMs: r.PostedMs, rebate: float64(c.Rebate),
 			asked: float64(c.Asked), used: float64(c.Used), rest: float64(c.Rest), high: float64(max(c.High, c.Rest)), next: float64(c.Next),
 		}
 		at := -1
@@ -152,7 +154,8 @@ func (m *Member) stake(c *remoteClaim) stake {
 	if m.shares.alone {
 		return stake{}
 	}
-	s := stake{used: c.used, reach: c.used + c.rest, high: c.used + c.high, demand: c.asked + c.rest, called: c.asked > 0}
+	used := c.used - c.refunded
+	s := stake{used: used, reach: used + c.rest, high: used + c.high, demand: c.asked + c.rest, called: c.asked > 0}
 	if c.windowMs != m.window.StartMs {
 		s = stake{reach: c.next, high: c.next + highSigmas*math.Sqrt(c.next*float64(c.grain)), demand: c.next}
 	}

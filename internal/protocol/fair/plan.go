@@ -108,6 +108,7 @@ func (m *Member) gather() {
 		b.active, b.used = 0, 0
 	}
 	for _, t := range m.table.tenants {
+		m.applyRebates(t)
 		sum := t.stake()
 		if !t.local() {
 			t.weight = 0

@@ -46,10 +46,15 @@ func (m *Member) refund(env Env, name string, amount int64) int64 {
 	m.gossip.rouse(env)
 	amount = a.Refund(min(amount, m.paidBy(t)))
 	m.count(t, name, a, -amount)
-	t.used -= amount
-	t.forgive(amount)
-	m.table.noteSpend(t, name, -amount)
+	m.unuse(t, name, amount)
 	m.giveBack(env, a, a.Held-a.waiting-a.atRisk-a.advance)
 	m.credit.wallet.Tidy(m.books(env))
 	return amount
+}
+
+// unuse takes an amount off a tenant's use.
+func (m *Member) unuse(t *tenant, name string, amount int64) {
+	t.used -= amount
+	t.forgive(amount)
+	m.table.noteSpend(t, name, -amount)
 }

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// Release 1 reads only flat reports, so the other format is kept for those that need it.
-	flatReport, treeReport = 1, 2
+	// Release 1 reads only flat reports, so the other formats are kept for those that need them.
+	flatReport, treeReport, rebateReport = 1, 2, 3
 	// Names in a report are only for display, and are cut to this length.
 	maxLabelBytes = 64
 )
@@ -73,6 +73,8 @@ type Claim struct {
 	// Parent is a place in the report's Branches, from 1, or 0 at the top.
 	Parent  int64
 	HardCap HardCap
+	// Rebate has been refunded of what a member that is gone reported as used.
+	Rebate int64
 }
 
 // Branch is a node with children, as the member last planned it.
@@ -102,18 +104,22 @@ func (c *Claim) numbers() [8]*int64 {
 // Ids take 8 bytes, and numbers and the lengths of strings are varints.
 //
 // A report with a separator or a hard cap takes format 2. That adds the separator and
-// the branches to the header, and a parent and a hard cap to each claim.
+// the branches to the header, and a parent and a hard cap to each claim. One with a rebate
+// takes format 3, which adds that to each claim as well.
 func (r *Report) Encode() []byte {
 	version := byte(flatReport)
 	if r.Separator != "" || slices.ContainsFunc(r.Claims, func(c Claim) bool { return c.HardCap.Set }) {
 		version = treeReport
+	}
+	if slices.ContainsFunc(r.Claims, func(c Claim) bool { return c.Rebate > 0 }) {
+		version = rebateReport
 	}
 	out := append(make([]byte, 0, 64+48*len(r.Claims)), version)
 	out = appendPart(out, r.Member, r.Region)
 	for _, number := range r.numbers() {
 		out = binary.AppendUvarint(out, uint64(*number))
 	}
-	if version == treeReport {
+	if version >= treeReport {
 		out = r.appendBranches(out)
 	}
 	for i := range r.Claims {
@@ -122,8 +128,11 @@ func (r *Report) Encode() []byte {
 		for _, number := range c.numbers() {
 			out = binary.AppendUvarint(out, uint64(*number))
 		}
-		if version == treeReport {
+		if version >= treeReport {
 			out = appendPlace(out, c.Parent, c.HardCap)
+		}
+		if version == rebateReport {
+			out = binary.AppendUvarint(out, uint64(c.Rebate))
 		}
 	}
 	return out
@@ -160,16 +169,16 @@ func ParseReport(body []byte, labels bool) (Report, error) {
 	if len(body) == 0 || body[0] == 0 {
 		return Report{}, errDamaged
 	}
-	if body[0] > treeReport {
+	if body[0] > rebateReport {
 		return Report{}, fmt.Errorf("%w: fair report version %d, and this release reads up to %d",
-			coordinator.ErrNewerFormat, body[0], treeReport)
+			coordinator.ErrNewerFormat, body[0], rebateReport)
 	}
 	in := reader{rest: body[1:]}
 	r := Report{Member: in.id(), Region: string(in.name())}
 	for _, number := range r.numbers() {
 		*number = in.number()
 	}
-	if body[0] == treeReport {
+	if body[0] >= treeReport {
 		r.readBranches(&in, labels)
 	}
 	for len(in.rest) > 0 {
@@ -180,8 +189,11 @@ func ParseReport(body []byte, labels bool) (Report, error) {
 		for _, number := range c.numbers() {
 			*number = in.number()
 		}
-		if body[0] == treeReport {
+		if body[0] >= treeReport {
 			c.Parent, c.HardCap = in.place(r.Branches)
+		}
+		if body[0] == rebateReport {
+			c.Rebate = in.number()
 		}
 		c.Weight = min(max(c.Weight, 1), MaxWeight)
 		r.Claims = append(r.Claims, c)

@@ -46,7 +46,7 @@ func (m *Member) restUntil(env Env) clock.Mono {
 	var rest, next float64
 	for _, t := range m.table.tenants {
 		if t.local() {
-			called, rest, next = called || t.now.calls > 0, rest+t.outlook.rest, next+t.outlook.next
+			called, rest, next = called || t.now.calls > 0 || t.rebate > 0, rest+t.outlook.rest, next+t.outlook.next
 		}
 	}
 	if !called && rest+next < 1 {

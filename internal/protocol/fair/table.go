@@ -82,6 +82,9 @@ type tenant struct {
 	// ceiling is the most that hard caps let it use, as of the last plan.
 	ceiling int64
 
+	// rebate is use to take back, that a member which is gone reported.
+	rebate int64
+
 	idle   int
 	posted posting
 	remote []remoteClaim
@@ -226,7 +229,7 @@ func (b *table) endWindow(t *tenant) {
 	}
 	t.endWindow()
 	t.lastPart = t.nextPart
-	t.used, t.eager, t.posted.amount = 0, false, t.posted.next
+	t.used, t.rebate, t.eager, t.posted.amount = 0, 0, false, t.posted.next
 	if t.idle < idleWindows {
 		return
 	}

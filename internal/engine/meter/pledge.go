@@ -1,0 +1,23 @@
+package meter
+
+import (
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/check"
+	"github.com/tranche/tranche/internal/protocol/wallet"
+)
+
+// Pledger is a payer whose credit another process can refund, into the escrow's balance.
+type Pledger interface {
+	// Pledge gives up the payer's own right to refund a receipt, or returns nil. It returns a
+	// look at each window that paid, by the route that the window's credit came.
+	Pledge(receipt check.Receipt) []wallet.Request
+	// Redeem takes that right back, for all but what was refunded elsewhere. rebated says
+	// that another process has passed the refund to its [Rebater].
+	Redeem(key string, receipt check.Receipt, refunded int64, rebated bool)
+}
+
+// Rebater is a meter that counts a key's use apart from its credit.
+type Rebater interface {
+	// Rebate takes a refund off use that a process which is gone had counted.
+	Rebate(key string, window coordinator.Window, amount int64)
+}
