@@ -58,15 +58,16 @@ func (c *stockCall) take(ask check.Ask) {
 			c.draw(env)
 		case part.MustWait:
 			h.Wait(&c.Call)
-			a.after(pick(a.world, 19, 19, 19, c.impatience())*patience(a.link.RoundTrip)/10, c.giveUp)
+			tenths := pick(a.world, 19, 19, 19, c.impatience())
+			a.after(patience(a.link.RoundTrip)*time.Duration(tenths)/10, c.giveUp)
 		}
 	})
 }
 
 // impatience is the tenths of its patience after which a caller may leave. Nobody does once the faults are over.
-func (c *stockCall) impatience() time.Duration {
+func (c *stockCall) impatience() int64 {
 	if w := c.agent.world; w.faulty() {
-		return w.between(0, 3)
+		return w.rand.Int64N(4)
 	}
 	return 19
 }
