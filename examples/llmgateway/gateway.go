@@ -15,6 +15,14 @@ import (
 	"github.com/tranche/tranche/federate"
 )
 
+// The policies in policies.yaml.
+const (
+	tokensPolicy   = "llm-tokens"
+	dailyPolicy    = "llm-daily-tokens"
+	requestsPolicy = "llm-requests"
+	streamsPolicy  = "llm-streams"
+)
+
 const maxBodyBytes, defaultMaxTokens = 1 << 20, 512
 
 type completionRequest struct {
@@ -32,9 +40,8 @@ type event struct {
 }
 
 type gateway struct {
-	tokens         *client.Limiter
-	requestsPolicy string
-	model          model
+	tokens *client.Limiter
+	model  model
 }
 
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -47,20 +54,29 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// A real gateway would take the tenant from the caller's credentials.
 	tenant := r.Header.Get("X-Tenant")
+	organisation, _, _ := strings.Cut(tenant, "/")
 
-	// One call admits the request under both limits or neither. The prompt's cost
-	// is known, so it is charged outright; the answer's is the learned estimate.
-	reservation, err := g.tokens.Reserve(r.Context(), client.Estimate{Key: tenant, With: []client.Check{
-		{Policy: g.requestsPolicy, Key: tenant, Cost: 1},
-		{Policy: g.tokens.Name(), Key: tenant, Cost: promptTokens},
-	}})
+	// One call admits the request under every limit or none. The prompt's cost is known, so it
+	// is charged outright; the answer's is the learned estimate, held under both token budgets.
+	reservation, err := g.tokens.Reserve(r.Context(), client.Estimate{
+		Key:  tenant,
+		Also: []client.Budget{{Policy: dailyPolicy, Key: organisation}},
+		With: []client.Check{
+			{Policy: tokensPolicy, Key: tenant, Cost: promptTokens},
+			{Policy: dailyPolicy, Key: organisation, Cost: promptTokens},
+			{Policy: requestsPolicy, Key: organisation, Cost: 1},
+			{Policy: streamsPolicy, Key: organisation, Cost: 1},
+		},
+	})
 	if err != nil || !reservation.Decision.Allowed {
 		refuse(w, reservation.Decision, err)
 		return
 	}
 
 	w.Header().Set("Content-Type", "text/event-stream")
-	produced, finish := g.stream(r.Context(), w, request, reservation.ID)
+	// A stream that loses its permit no longer counts among the open ones, so it must end.
+	ctx := g.tokens.ReservationPermit(reservation).Context(r.Context())
+	produced, finish := g.stream(ctx, w, request, reservation.ID)
 
 	// Settle even if the caller has gone, or the unused part would stay spent.
 	if _, err := g.tokens.Settle(context.WithoutCancel(r.Context()), reservation.ID, produced); err != nil {
@@ -88,6 +104,9 @@ func (g *gateway) stream(ctx context.Context, w http.ResponseWriter, request com
 			return produced, "budget"
 		}
 	}
+	if ctx.Err() != nil {
+		return produced, "error"
+	}
 	return produced, "stop"
 }
 
@@ -107,6 +126,8 @@ func refuse(w http.ResponseWriter, decision federate.Decision, err error) {
 		http.Error(w, "the rate limiter failed", http.StatusInternalServerError)
 	case decision.Reason == federate.ReasonUnavailable:
 		http.Error(w, "the rate limiter is unavailable", http.StatusServiceUnavailable)
+	case decision.Reason == federate.ReasonCostTooLarge:
+		http.Error(w, "the prompt is above the tenant's whole limit", http.StatusRequestEntityTooLarge)
 	default:
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(decision.RetryAfter.Seconds()))))
 		http.Error(w, "rate limit exceeded", http.StatusTooManyRequests)

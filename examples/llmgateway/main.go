@@ -1,9 +1,5 @@
-// Command llmgateway streams completions from a mock model, under a limit on
-// requests and a limit on tokens together. From the root of the checkout:
-//
-//	tranche dev --policies examples/llmgateway/policies.yaml &
-//	go run ./examples/llmgateway &
-//	curl -N -H 'X-Tenant: acme' -d '{"prompt":"Tell me a story","maxTokens":200}' http://127.0.0.1:8080/v1/complete
+// Command llmgateway streams completions from a mock model, under limits on tokens,
+// requests and open streams together. README.md shows how to run it.
 package main
 
 import (
@@ -23,7 +19,7 @@ import (
 
 func main() {
 	listen := flag.String("listen", "127.0.0.1:8080", "the address to serve on")
-	agent := flag.String("agent", "http://127.0.0.1:7411", "the URL of this region's agent")
+	agent := flag.String("agent", "http://127.0.0.1:7411", "the URL of this region's agent, or of a load balancer over agents that share an escrow")
 	tokenTime := flag.Duration("token-time", 5*time.Millisecond, "how long the mock model takes for a token")
 	flag.Parse()
 
@@ -47,7 +43,7 @@ func serve(ctx context.Context, listener net.Listener, agent string, model model
 		return err
 	}
 	mux := http.NewServeMux()
-	mux.Handle("POST /v1/complete", &gateway{tokens: limits.Policy("llm-tokens"), requestsPolicy: "llm-requests", model: model})
+	mux.Handle("POST /v1/complete", &gateway{tokens: limits.Policy(tokensPolicy), model: model})
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
