@@ -105,6 +105,23 @@ func TestAPlanCanBeUsedOnAnyCoordinatorAsSoonAsItIsApplied(t *testing.T) {
 	}
 }
 
+func TestEveryCoordinatorDatesAnAppliedCapAlike(t *testing.T) {
+	t.Parallel()
+	config := coordinatord.Config{Open: coordinatordtest.On(memcoord.New())}
+	first := coordinatordtest.Start(t, coordinatordtest.Stored, config)
+	for _, fair := range []string{"{}", "{caps: {acme: 5}}"} {
+		files := policyFiles("policies: [{name: llm, limit: 100, window: 3650d, fair: " + fair + "}]")
+		_, err := policyClient(first).Apply(t.Context(), &tranchev1.ApplyRequest{Files: files})
+		fleettest.Must(t, err)
+	}
+	for _, s := range []*coordinatordtest.Server{first, coordinatordtest.Start(t, coordinatordtest.Stored, config)} {
+		p := &s.Policies().Policies[0]
+		if got, want := p.Fair.CapPhase.FromMs, p.Window.At(time.Now().UnixMilli()).EndMs; got != want {
+			t.Errorf("the cap counts from %d, want %d", got, want)
+		}
+	}
+}
+
 func TestANewerRevisionIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	store := memcoord.New()
