@@ -116,7 +116,7 @@ func (m *Member) place(env Env, c *Call) bool {
 	if m.shares.stale && m.table.calls >= m.shares.replanAfter {
 		m.plan(env)
 	} else if m.outspendsPlan(t, c.Ask) {
-		m.planAgain(env)
+		m.planAgain(env, t)
 	}
 	m.shares.refresh(t)
 	return m.charge(env, c, t, span)

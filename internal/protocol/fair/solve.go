@@ -158,7 +158,11 @@ func (m *Member) outspendsPlan(t *tenant, ask check.Ask) bool {
 
 // planAgain leaves the halfway marks where they are. With no news since the last plan, moving
 // them on each time would keep the member from ever telling the others.
-func (m *Member) planAgain(env Env) {
+func (m *Member) planAgain(env Env, t *tenant) {
+	if t.windows == 0 && m.spent() > 2*m.credit.present.spentAtExchange && m.gossip.failures == 0 {
+		// The others know a new tenant only by its first calls, and may be giving out the same share.
+		m.gossip.hurry(env)
+	}
 	m.shares.keepsMarks = true
 	m.plan(env)
 	m.shares.keepsMarks = false
