@@ -63,7 +63,7 @@ func (g *Group) prepareToShare(charges []charge, budgets int) (why unshared, abl
 		switch c := &charges[i]; {
 		case i < budgets:
 			// Only the process that wrote a tab can refund it.
-			c.avoidsAllowance = c.state.Mode == Leased && c.state.RideThrough == 0 && !g.uplink.Link().Down
+			c.avoidsAllowance = c.state.drawsOnEscrow() && !g.uplink.Link().Down
 		case c.state.needsPermit(c.Cost):
 			own := *c.state
 			own.meter = &ownPart{Meter: c.state.meter, limiter: c.Limiter}
@@ -71,6 +71,11 @@ func (g *Group) prepareToShare(charges []charge, budgets int) (why unshared, abl
 		}
 	}
 	return "", true
+}
+
+// drawsOnEscrow is false for a policy that could never spend a refund in the escrow's balance.
+func (s *settings) drawsOnEscrow() bool {
+	return s.Mode == Leased && s.RideThrough == 0 && (s.Fair == nil || s.Fair.Reserve != ReserveWindow)
 }
 
 // issued is what the process that made a shared reservation keeps of it.
@@ -171,7 +176,7 @@ func (own *issued) addCredits(b *booking.Booking, c *charge, budget int64) {
 	kept := receipt{Taken: &c.taken, credit: len(b.Credits)}
 	credit := booking.Credit{Budget: budget, Policy: c.state.Name, Key: c.Key, Amount: c.taken.Receipt.Taken}
 	var looks []wallet.Request
-	if payer, able := c.taken.Payer.(meter.Pledger); able {
+	if payer, able := c.taken.Payer.(meter.Pledger); able && c.state.drawsOnEscrow() {
 		looks = payer.Pledge(c.taken.Receipt)
 	}
 	switch kept.pledged = len(looks) > 0; {

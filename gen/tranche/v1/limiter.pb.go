@@ -589,7 +589,7 @@ func (x *Budget) GetKey() string {
 type ReserveResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Decision *Decision              `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
-	// Empty if denied. Only the agent that made it knows it.
+	// Empty if denied. Agents that share an escrow know each other's; any other knows only its own.
 	Reservation string `protobuf:"bytes,2,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	// The cost that was asked for or estimated.
 	Cost int64 `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
