@@ -85,3 +85,51 @@ func TestTheWholeStockIsBackAtTheResetTime(t *testing.T) {
 		}
 	})
 }
+
+func TestALargeCostIsToldNearlyWhenItFits(t *testing.T) {
+	for _, c := range []struct {
+		config       federate.Config
+		spent, asked int64
+		fitsAfter    time.Duration
+	}{
+		{bucket(1, 50), 21, 35, 6 * time.Second},
+		{bucket(10, 1_000_000), 100, 1_000_000, 10 * time.Second},
+		{sliding(50, time.Minute), 11, 40, time.Minute},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, 1, c.config)
+			w.seat()
+			for range c.spent {
+				w.check(w.agents[0], "key", 1)
+			}
+			denial := w.check(w.agents[0], "key", c.asked)
+			if denial.Allowed || denial.RetryAfter > c.fitsAfter+2*time.Second {
+				t.Fatalf("%s: got %+v, want a denial for about %v", describe(c.config), denial, c.fitsAfter)
+			}
+			time.Sleep(denial.RetryAfter)
+			if again := w.check(w.agents[0], "key", c.asked); !again.Allowed {
+				t.Errorf("%s: after %v, got %+v", describe(c.config), denial.RetryAfter, again)
+			}
+		})
+	}
+}
+
+func TestCallsInARowCountDownAllThatIsLeft(t *testing.T) {
+	for _, limit := range []int64{5, 10, 40} {
+		for _, escrows := range [][]regional.RegionalEscrow{nil, regions()} {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, 1, federate.Config{Algorithm: federate.Bucket, Limit: limit, Window: time.Hour}, escrows...)
+				w.seat()
+				// The first call may make its agent lease a part, which the other must then wait for.
+				w.check(w.agents[2], "key", 1)
+				time.Sleep(2 * roundTrip)
+				for left := limit - 2; left >= 0; left-- {
+					if decision := w.check(w.agents[0], "key", 1); !decision.Allowed || decision.Remaining < left {
+						t.Fatalf("limit %d, escrows %v: with %d left, got %+v", limit, escrows != nil, left, decision)
+					}
+				}
+				w.judge()
+			})
+		}
+	}
+}

@@ -91,7 +91,7 @@ func (h *Holder) hopeless(env *Env, call *Call, crowded bool) bool {
 		return true
 	}
 	// Others may have taken what was free, and only the ledger can then say when this call fits.
-	sure := crowded || l.forecast.free(env.Now) == 0
+	sure := l.forecast.free(env.Now) == 0 || crowded && (l.forecast.rivals > 0 || l.forecast.fresh(env))
 	return sure && l.foresees(env) && !h.worthWaiting(env, call, l.queued)
 }
 
@@ -101,6 +101,10 @@ func (h *Holder) worthWaiting(env *Env, call *Call, ahead int64) bool {
 	coming := f.free(env.Now) + f.awaited - ahead
 	if call.Partial {
 		return coming > 0
+	}
+	if f.awaited > 0 && f.elsewhere == 0 && call.Cost > f.pool+h.usable {
+		// When it will fit is known only once the seats have answered.
+		return true
 	}
 	if !call.asked {
 		coming += f.regains(env.pace())

@@ -1,6 +1,8 @@
 package part
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
@@ -44,6 +46,8 @@ func (f *forecast) free(now clock.Mono) int64 {
 	return max(f.pool-f.owed.Amount, 0)
 }
 
+func (f *forecast) fresh(env *Env) bool { return env.Now.Sub(f.heardAt) <= env.pace() }
+
 // regains is what comes back to the pool in a time from the last call of free.
 func (f *forecast) regains(within time.Duration) (credits int64) {
 	for _, t := range f.owed.ticks {
@@ -58,7 +62,7 @@ func (f *forecast) regains(within time.Duration) (credits int64) {
 func (f *forecast) fitsAt(env *Env, cost int64) clock.Mono {
 	free := f.free(env.Now)
 	owed := f.owed
-	if free > 0 && (f.rivals > 0 || env.Now.Sub(f.heardAt) > env.pace()) {
+	if free > 0 && (f.rivals > 0 || !f.fresh(env)) {
 		// Others may already have taken what was free.
 		owed.Amount += free
 	}
@@ -83,12 +87,33 @@ func (h *Holder) retryAt(env *Env, cost int64) clock.Mono {
 	}
 	// The pool serves only a call that is not one of a crowd.
 	at = min(at, max(h.lease.forecast.fitsAt(env, cost), env.Now.Add(pace)))
+	at = min(at, h.fitsTogetherAt(env, cost))
 	// At worst the whole stock is spent, in parts that have yet to go back.
 	worst := stretched(env.refill()) + handover
 	if env.is(coordinator.TokenBucket) {
 		worst = longestSilence + 2*pace + time.Duration(float64(worst)*float64(cost)/float64(max(env.Size, 1)))
 	}
 	return min(at, env.Now.Add(worst))
+}
+
+// fitsTogetherAt returns when the pool and the holder's own part will have room for a cost between them.
+func (h *Holder) fitsTogetherAt(env *Env, cost int64) clock.Mono {
+	f := &h.lease.forecast
+	if f.rivals > 0 || !f.fresh(env) {
+		return clock.Never
+	}
+	both := debt{Owed: f.owed.Owed, at: env.Now, ticks: slices.Concat(f.owed.ticks, h.owed.ticks)}
+	both.Add(coordinator.Debt{Amount: h.owed.Amount, Progress: h.owed.Progress})
+	slices.SortFunc(both.ticks, func(a, b tick) int { return cmp.Compare(a.backAt, b.backAt) })
+	if h.lease.part > 0 && env.is(coordinator.TokenBucket) {
+		// Until the part goes back, one of the two may be full and gain nothing.
+		both.at = max(env.Now, h.demand.lastCall.Add(longestSilence))
+	}
+	at := both.fallsTo(f.pool+min(h.lease.part, h.usable)-cost, f.perNs+env.perNs(min(h.lease.part, h.usable), h.lease.refillUs))
+	if at == clock.Never {
+		return at
+	}
+	return max(at, env.Now).Add(f.lag + env.handover())
 }
 
 // estimate updates what callers are told of the rest of the stock.

@@ -199,16 +199,17 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 	if l.part >= h.owed.Amount {
 		l.coveredUntil = l.until
 	}
-	l.forecast = newForecast(env, reply, l.sentAt)
+	l.forecast, l.most = newForecast(env, reply, l.sentAt), reply.Most
+	h.resize(env)
 	if unused := h.serveCharged(env, reply.Charged, answered.firstAt); unused > 0 {
 		h.refundToPool(env, refund{Receipt: check.Receipt{Taken: unused, At: answered.firstAt, Unseen: true}})
 	}
 
 	// Permits that were granted for the waiting calls go to them, even above the holder's share.
-	if l.most = reply.Most; env.is(coordinator.Concurrency) {
+	if env.is(coordinator.Concurrency) {
 		l.most = l.part
+		h.resize(env)
 	}
-	h.resize(env)
 	var sent []*Call
 	for call := range l.waiting.All {
 		if call.sent {
@@ -247,6 +248,9 @@ func (h *Holder) weighReply(env *Env, reply *coordinator.StockReply, wanted int6
 	evenShare := env.Size / (reply.Rivals + 1)
 	worthHolding := float64(evenShare)*h.demand.callsPerSecond() >= h.demand.costPerSecond()*0.99
 	overloaded := env.is(coordinator.Concurrency) || h.demand.costPerSecond()*env.refill().Seconds() > 1.5*float64(l.part)
+	// In a slow stock a denial costs its caller a long wait, so others' spare credit is worth waiting for.
+	const slowRefill = 10 * time.Second
+	overloaded = overloaded && (reply.Awaited == 0 || env.refill() < slowRefill)
 	contested := reply.Rivals > 0 && overloaded && (l.busySteps >= lastingSteps || l.part > evenShare/2)
 	l.short = l.busySteps > 0 && l.part < wanted && worthHolding && (free <= 0 && reply.Awaited == 0 || contested)
 	l.capped = reply.Rivals > 0 && reply.Most < wanted && l.part >= reply.Most
