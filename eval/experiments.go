@@ -36,5 +36,7 @@ func experiments() []experiment {
 		{"fair", "budget used and fairness error in the simulator, for 205 workloads", fairSimulated},
 		{"fair-agents", "budget used and fairness error with real agents", fairAgents},
 		{"fair-warm", "a warm fair check from one goroutine and two, beside a plain check", fairWarmChecks},
+		{"fair-trace", "a log of tenants' calls under a fair policy, in the simulator", fairTraceSimulated},
+		{"fair-trace-agents", "the same log with real agents, 15 times as fast as it was made", fairTraceAgents},
 	}
 }

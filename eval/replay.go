@@ -14,7 +14,7 @@ import (
 	"github.com/tranche/tranche/internal/drill/fleet"
 )
 
-var traceFile = flag.String("trace", "", "for replay and replay-algorithms: a CSV `file` with the columns at_ms, key, region and cost")
+var traceFile = flag.String("trace", "", "for the replays and fair traces: a CSV `file` with the columns at_ms, key, region and cost")
 
 const (
 	replaySeed      = 1

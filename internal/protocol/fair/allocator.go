@@ -25,9 +25,9 @@ type shares struct {
 	// keepsMarks is set during [Member.planAgain].
 	keepsMarks bool
 
-	filler                 filler
-	likely, worst, scratch []ramp
-	safe                   []float64
+	filler                        filler
+	likely, worst, whole, scratch []ramp
+	safe, ideal                   []float64
 }
 
 // allocator is one way to reserve: by forecast, or for the whole window by weight.

@@ -6,9 +6,18 @@ import (
 	"github.com/tranche/tranche/coordinator"
 )
 
-// patience is the part of its later demand that a tenant counts on when it leaves
-// doubtful credit for later.
-const patience = 0.5
+const (
+	// patience is the part of its later demand that a tenant counts on when it
+	// leaves doubtful credit for later. An erratic one counts on its low estimate.
+	patience = 0.5
+	// A tenant whose demand is forecast at this many times its ideal share may yet turn out light.
+	nearlyLight = 1.5
+	// caution is the part of its doubtful credit that a heavy tenant leaves until the doubt is gone.
+	caution = 0.2
+	// A member with erratic tenants leaves this many typical calls of what it expects to use
+	// in the ledger, so that the last of a window is not stranded at the wrong member.
+	unheldCalls = 3
+)
 
 // shortRest is the lookahead's part of what is left of the window, above which
 // news is too old, compared with the time left, to take from other members' parts.
@@ -19,6 +28,8 @@ type forecastAllocator struct {
 	*Member
 	// unclaimed is this member's part of the credit that no forecast claims.
 	unclaimed float64
+	// erratic is true of some tenant here.
+	erratic bool
 }
 
 func (*forecastAllocator) countsForecasts() bool                       { return true }
@@ -29,7 +40,11 @@ func (*forecastAllocator) largestBatch(*account) int64                 { return 
 func (*forecastAllocator) ledgerWeight() int64                         { return 0 }
 
 func (m *forecastAllocator) room(want expectedUse) float64 {
-	return want.rest + m.unclaimed + float64(m.shares.spare)
+	room := want.rest + m.unclaimed + float64(m.shares.spare)
+	if m.erratic {
+		room -= unheldCalls * want.variance / max(want.soon, 1)
+	}
+	return room
 }
 
 // keepSurplus opens the credit to any tenant here.
@@ -65,21 +80,27 @@ func (m *forecastAllocator) fit(t *tenant, cost int64) (borrowed int64, fits boo
 	return cost, cost <= m.shares.spareFor(t)
 }
 
-// divide solves max-min twice: for the likely demand and for the worst.
-// An admission cannot be undone, so a tenant gets the difference between its
-// two shares only when its remaining demand leaves it no time to wait.
+// sharesBy appends each tenant's share of a budget, given a ramp for each.
+func (m *forecastAllocator) sharesBy(ramps []ramp, budget float64, shares []float64) []float64 {
+	m.solve(ramps, budget)
+	for i, t := range m.table.tenants {
+		shares = append(shares, t.shareOf(ramps[i]))
+	}
+	return shares
+}
+
+// divide solves max-min for each of gather's ramps. An admission cannot be undone, so a
+// tenant gets the difference between its likely and its worst share only when its
+// remaining demand leaves it no time to wait.
 func (m *forecastAllocator) divide(env Env) {
 	budget := float64(max(m.limit-m.lost(env), 0))
 	if m.shares.alone {
 		budget = float64(m.credit.present.Spent + m.credit.present.Held)
 	}
-	m.solve(m.shares.worst, budget)
-	m.shares.safe = m.shares.safe[:0]
-	for i, t := range m.table.tenants {
-		m.shares.safe = append(m.shares.safe, t.shareOf(m.shares.worst[i]))
-	}
+	m.shares.safe = m.sharesBy(m.shares.worst, budget, m.shares.safe[:0])
+	m.shares.ideal = m.sharesBy(m.shares.whole, budget, m.shares.ideal[:0])
 	m.solve(m.shares.likely, budget)
-	m.unclaimed = m.table.root.idle / float64(1+len(m.gossip.peers))
+	m.unclaimed, m.erratic = m.table.root.idle/float64(1+len(m.gossip.peers)), false
 
 	var unusable, unusableHere, largestGrain float64
 	for i, t := range m.table.tenants {
@@ -96,13 +117,17 @@ func (m *forecastAllocator) divide(env Env) {
 		if !t.local() {
 			continue
 		}
+		safeShare := min(m.shares.safe[i], t.share)
+		if t.erratic() {
+			m.erratic = true
+			t.share, safeShare = favorLight(t.share, safeShare, m.shares.ideal[i], m.shares.whole[i].high)
+		}
 		part := m.split(t, t.share)
-		safe, safeShare := part, min(m.shares.safe[i], t.share)
+		safe := part
 		if safeShare < t.share {
 			safe = min(m.split(t, safeShare), part)
 		}
-		later := t.outlook.rest - max(t.outlook.soon, t.outlook.rest*m.lookaheadPart(env))
-		t.part = max(safe, part-patience*later)
+		t.part = max(safe, part-t.later(m.lookaheadPart(env)))
 		if t.nextPart = part; t.under.idle == 0 && t.share > 0 {
 			// What was overspent in this window says nothing of the next.
 			t.nextPart *= t.hardCap.bound(likely.slope*t.under.nextLevel(), 0) / t.share
@@ -115,6 +140,28 @@ func (m *forecastAllocator) divide(env Env) {
 	if m.shares.open && unusableHere == 0 {
 		m.shares.spare = whole(unusable / float64(1+len(m.gossip.peers)))
 	}
+}
+
+// favorLight adjusts the likely and worst shares of an erratic tenant, so that heavy
+// tenants bear the doubt. A light one's call is not refused for others that may never come.
+func favorLight(share, safe, ideal, demand float64) (float64, float64) {
+	if demand <= ideal {
+		share = max(share, ideal)
+	}
+	if demand <= nearlyLight*ideal {
+		return share, share
+	}
+	return share - caution*(share-safe), safe
+}
+
+// later is the demand after the lookahead that the tenant can count on.
+func (t *tenant) later(lookaheadPart float64) float64 {
+	o := &t.outlook
+	soon := max(o.soon, o.rest*lookaheadPart)
+	if t.erratic() {
+		return max(o.low-soon, 0)
+	}
+	return patience * (o.rest - soon)
 }
 
 func (t *tenant) smallestGrain() float64 {

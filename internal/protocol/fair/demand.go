@@ -12,15 +12,20 @@ const (
 	// A count this many standard deviations from the usual one is a change of
 	// habit, not chance.
 	changeSigmas = 4.5
-	// The margin for chance in outlook.high, and the most that calls so far may
-	// move the usual rest, in standard deviations.
-	highSigmas, clampSigmas = 2, 3
-	// A tenant has stopped when it is silent for this many expected calls, and
+	// The margins for chance in outlook.low and outlook.high, and the most that calls
+	// so far may move the usual rest, in standard deviations.
+	lowSigmas, highSigmas, clampSigmas = 1, 2, 3
+	// A tenant has stopped when it is silent for this many expected bursts, and
 	// for this many slices.
 	stallCalls  = 12
 	stallSlices = 1.5
 	// Old windows' costs keep this part of their weight at each boundary.
 	costMemory = 0.85
+	// Bursts are measured over spans of this many slices. One window's measure counts
+	// for at most burstGrowth times the usual one, as it may be a change of habit.
+	burstSlices, burstGrowth = 10, 8
+	// With this many bursts in a window, chance hardly bends a tenant's curve.
+	manyBursts = 64
 )
 
 // curve holds the number of calls before each slice boundary.
@@ -32,6 +37,24 @@ func (c *curve) at(position float64) float64 {
 	}
 	index := int(position)
 	return float64(c[index]) + (position-float64(index))*float64(c[index+1]-c[index])
+}
+
+// evenPace is the shape of calls that come all through the window.
+var evenPace = func() (c curve) {
+	for i := range c {
+		c[i] = float32(i)
+	}
+	return c
+}()
+
+// strays returns the most calls by which c differs from a shape that is scaled to its total.
+func (c *curve) strays(shape *curve) float64 {
+	var most float32
+	scale := c[slicesPerWindow] / max(shape[slicesPerWindow], 1)
+	for i := range c {
+		most = max(most, c[i]-scale*shape[i], scale*shape[i]-c[i])
+	}
+	return float64(most)
 }
 
 // costs sums up calls, denied ones included.
@@ -62,18 +85,48 @@ type habits struct {
 	// swing is the variance of a window's count over its mean: 0 for a job that
 	// makes the same number of calls each time, 1 for independent arrivals.
 	swing float64
+	// scatter is the same ratio for a part of the window. See burst.
+	scatter float64
+	// shaped: the calls come at the same points of each window.
+	shaped bool
+}
+
+// burst is how many calls come as one. It multiplies the variance of every count.
+func (h *habits) burst() float64 { return max(h.scatter, 1) }
+
+// erratic reports whether the bends in the usual curve are chance, so that an even pace is the better guess.
+func (h *habits) erratic() bool {
+	return h.windows > 0 && !h.shaped && float64(h.usual[slicesPerWindow]) < manyBursts*h.burst()
+}
+
+// dueBy is the usual number of calls before a position.
+func (h *habits) dueBy(position float64) float64 {
+	if !h.erratic() {
+		return h.usual.at(position)
+	}
+	return float64(h.usual[slicesPerWindow]) * min(position/slicesPerWindow, 1)
 }
 
 // outlook is a forecast, in cost.
 type outlook struct {
-	// rest is expected before the window ends; it is unlikely to exceed high.
-	rest, high float64
+	// rest is expected before the window ends; it is unlikely to fall outside low and high.
+	low, rest, high float64
 	// soon is the part of rest that falls inside the lookahead.
 	soon float64
 	// next is expected in the next window, and opening in its first lookahead.
 	next, opening float64
-	// lump is the cost of the call that a typical credit goes to.
-	lump float64
+	// lump is the cost of the call that a typical credit goes to, and burst that of
+	// the calls that come with it.
+	lump, burst float64
+}
+
+// discount lowers rest to what is worth keeping. Bursts that are large beside what is
+// left of the tenant's share are as likely to pass it as to leave it unused.
+func (o *outlook) discount(share, used float64) {
+	if share > 0 {
+		o.rest /= 1 + o.burst/max(share-used, share/4)
+		o.low = min(o.low, o.rest)
+	}
 }
 
 func costOf(cost int64) costs {
@@ -116,28 +169,48 @@ func (d *demand) grain() int64 {
 // endWindow folds the window into the habits and starts the next.
 func (d *demand) endWindow() {
 	d.closeSlices(slicesPerWindow)
-	count, usual := d.now.calls, float64(d.usual[slicesPerWindow])
-	// The first window was probably joined part-way, so the second replaces it.
-	if d.windows >= 2 {
-		sample := min((count-usual)*(count-usual)/((usual+1)*(1+1/float64(d.averaged))), 2)
-		d.swing += (sample - d.swing) / float64(min(d.windows-1, averagedWindows))
-	}
-	var gap float32
-	for i := range d.seen {
-		gap = max(gap, d.seen[i]-d.usual[i], d.usual[i]-d.seen[i])
-	}
-	if d.windows < 2 || unusual(float64(gap), max(count, usual)) {
-		d.averaged = 0
+	if d.windows == 0 || d.compare() {
+		d.averaged, d.shaped = 0, unusual(d.seen.strays(&evenPace), d.now.calls*d.burst())
 	}
 	d.windows, d.averaged = d.windows+1, min(d.averaged+1, averagedWindows)
 	for i := range d.usual {
 		d.usual[i] += (d.seen[i] - d.usual[i]) / float32(d.averaged)
 	}
-	if count > 0 {
+	if d.now.calls > 0 {
 		all := d.costs()
 		d.before = costs{all.calls * costMemory, all.sum * costMemory, all.squares * costMemory, d.now.least}
 	}
 	d.now, d.lastAt, d.slice = costs{}, 0, 0
+}
+
+// compare learns how far a window differs from the usual one, and reports whether
+// that is a change of habit.
+func (d *demand) compare() (changed bool) {
+	noise := 1 + 1/float64(d.averaged) // The usual curve is itself a sample.
+	var gap, squares, calls float64
+	for end := burstSlices; end <= slicesPerWindow; end += burstSlices {
+		start := end - burstSlices
+		gap = max(gap, math.Abs(float64(d.seen[end]-d.usual[end])))
+		// The first window says nothing of the time before the tenant arrived.
+		if d.windows > 1 || float64(start+1) >= d.firstAt {
+			seen, due := float64(d.seen[end]-d.seen[start]), float64(d.usual[end]-d.usual[start])
+			squares, calls = squares+(seen-due)*(seen-due), calls+(seen+due)/2*noise
+		}
+	}
+	scatter := squares / (calls + 1)
+	if d.windows == 1 {
+		d.scatter = scatter
+	}
+	count, usual := d.now.calls, float64(d.usual[slicesPerWindow])
+	changed = unusual(gap, max(count, usual)*d.burst()*noise)
+
+	weight := 1 / float64(min(d.windows, averagedWindows))
+	d.scatter += weight * (min(scatter, burstGrowth*d.burst()) - d.scatter)
+	if !changed {
+		d.swing += weight * (min((count-usual)*(count-usual)/((usual+1)*noise), 2) - d.swing)
+	}
+	d.shaped = count > stallCalls && 2*d.seen.strays(&d.usual) < d.seen.strays(&evenPace)
+	return changed
 }
 
 func unusual(gap, count float64) bool {
@@ -185,10 +258,10 @@ func (d *demand) forecast(m moment) outlook {
 	}
 	mean := known.sum / known.calls
 	lump := known.squares / known.sum
-	high := o.high * mean
+	rest, high, burst := o.rest*mean, o.high*mean, lump+(d.burst()-1)*mean
 	return outlook{
-		rest: o.rest * mean, high: high + highSigmas*math.Sqrt(high*lump), soon: min(o.soon, o.rest) * mean,
-		next: o.next * mean, opening: o.opening * mean, lump: lump,
+		low: max(rest-lowSigmas*math.Sqrt(rest*burst), 0), rest: rest, high: high + highSigmas*math.Sqrt(high*burst),
+		soon: min(o.soon, o.rest) * mean, next: o.next * mean, opening: o.opening * mean, lump: lump, burst: burst,
 	}
 }
 
@@ -213,31 +286,36 @@ func (d *demand) extrapolate(m moment) outlook {
 // followHabit forecasts calls from the usual curve, corrected by what has come so far.
 func (d *demand) followHabit(m moment) outlook {
 	slice, calls := int(m.at), d.now.calls
-	total, due := float64(d.usual[slicesPerWindow]), d.usual.at(m.at)
+	total, due := float64(d.usual[slicesPerWindow]), d.dueBy(m.at)
 	usualRest := max(total-due, 0)
 
-	// A surplus so far is made up for later if the count is fixed, and stays if
-	// arrivals are independent.
-	var stays float64
-	if d.swing > 0 && total > 0 {
-		stays = d.swing * total / (d.swing*due + usualRest)
+	// This window is one more sample of the tenant's rate.
+	history := total*float64(d.averaged) + 1
+	rest := usualRest * (history + calls) / (history + due)
+	if !d.erratic() && d.swing < 1 {
+		// A surplus so far is made up for later if the count is fixed, and stays if
+		// arrivals are independent.
+		var stays float64
+		if d.swing > 0 {
+			stays = d.swing * total / (d.swing*due + usualRest)
+		}
+		margin := clampSigmas * math.Sqrt(usualRest)
+		rest = max(usualRest+min(max((stays-1)*(calls-due), -margin), margin), 0)
 	}
-	margin := clampSigmas * math.Sqrt(usualRest)
-	rest := max(usualRest+min(max((stays-1)*(calls-due), -margin), margin), 0)
-	high := max(rest, total-float64(d.usual[slice]))
+	high := max(rest, total-d.dueBy(float64(slice)))
 
 	from := max(slice-trailingSlices, 0)
-	recent, usualRecent := calls-float64(d.seen[from]), due-float64(d.usual[from])
+	recent, usualRecent := calls-float64(d.seen[from]), due-d.dueBy(float64(from))
 	atPresentRate := recent / max(m.at-float64(from), m.instant) * (slicesPerWindow - m.at)
 	// The curve is not known inside a slice, so each test takes the kinder end.
-	dueLeast, dueMost := float64(d.usual[slice]), float64(d.usual[slice+1])
-	noise := 1 + 1/float64(d.averaged) // The usual curve is itself a sample.
-	silentFor := dueLeast - float64(d.usual[min(int(d.lastAt)+1, slice)])
+	dueLeast, dueMost := d.dueBy(float64(slice)), d.dueBy(float64(slice+1))
+	noise := d.burst() * (1 + 1/float64(d.averaged)) // The usual curve is itself a sample.
+	silentFor := dueLeast - d.dueBy(float64(min(int(d.lastAt)+1, slice)))
 	switch {
-	case silentFor > stallCalls && m.at-d.lastAt > stallSlices:
+	case silentFor > stallCalls*d.burst() && m.at-d.lastAt > stallSlices:
 		rest = 0
 	case unusual(calls-dueMost, dueMost*noise):
-		if recent > 3*(dueMost-float64(d.usual[from])) {
+		if recent > 3*(dueMost-d.dueBy(float64(from))) {
 			rest = max(rest, atPresentRate)
 		} else if usualRecent > stallCalls {
 			rest = usualRest * max(recent/usualRecent, 1)
@@ -246,7 +324,7 @@ func (d *demand) followHabit(m moment) outlook {
 	case unusual(dueLeast-calls, dueLeast*noise) && usualRecent > stallCalls:
 		rest = usualRest * min(recent/usualRecent, 1)
 	}
-	return outlook{rest: rest, high: high, soon: d.usual.at(m.at+m.lookahead) - due, opening: d.usual.at(m.lookahead)}
+	return outlook{rest: rest, high: high, soon: d.dueBy(m.at+m.lookahead) - due, opening: d.dueBy(m.lookahead)}
 }
 
 // forgive takes refunded cost out of the demand, so that forecasts are of net use.

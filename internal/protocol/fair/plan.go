@@ -68,6 +68,9 @@ func (m *Member) forecast(env Env) float64 {
 			continue
 		}
 		o := t.forecast(now)
+		if t.erratic() {
+			o.discount(t.share, float64(t.used+t.usedElsewhere))
+		}
 		if t.eager {
 			o.high = max(o.high, limit)
 		} else {
@@ -98,10 +101,11 @@ func (t *tenant) stake() stake {
 	return stake{used, used + t.outlook.rest, used + t.outlook.high, t.now.sum + t.outlook.rest, t.now.calls > 0}
 }
 
-// gather sums each tenant's stakes into one ramp for the likely demand and
-// one for the worst.
+// gather sums each tenant's stakes into one ramp for the likely demand, one for the
+// worst, and one for the whole window's as if nothing had been admitted yet.
 func (m *Member) gather() {
-	m.shares.likely, m.shares.worst, m.shares.withdrawn = m.shares.likely[:0], m.shares.worst[:0], 0
+	m.shares.likely, m.shares.worst, m.shares.whole = m.shares.likely[:0], m.shares.worst[:0], m.shares.whole[:0]
+	m.shares.withdrawn = 0
 	root := m.table.root
 	root.active, root.used = 0, 0
 	for _, b := range m.table.branches {
@@ -132,6 +136,7 @@ func (m *Member) gather() {
 		}
 		m.shares.likely = append(m.shares.likely, ramp{t.slope, sum.used, sum.reach})
 		m.shares.worst = append(m.shares.worst, ramp{t.slope, sum.used, sum.high})
+		m.shares.whole = append(m.shares.whole, ramp{t.slope, 0, demand})
 	}
 	m.table.sumUp(m.shares.likely)
 	m.shares.weight = root.active

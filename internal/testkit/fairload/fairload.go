@@ -3,6 +3,7 @@
 package fairload
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -38,9 +39,12 @@ type Run struct {
 	// Shrink, at least 1, divides the limit and every flow.
 	Shrink int
 	Seed   uint64
+
+	// budget, if set, is a trace's own limit.
+	budget int64
 }
 
-func (r Run) limit() int64 { return fairsim.Limit / int64(r.Shrink) }
+func (r Run) limit() int64 { return cmp.Or(r.budget, fairsim.Limit/int64(max(r.Shrink, 1))) }
 
 // Plan returns the deployment to offer the run to. The caller adds Binaries.
 func (r Run) Plan() fleet.Plan {
@@ -65,13 +69,7 @@ func (r Run) Plan() fleet.Plan {
 
 // Offer returns each workload's windows. A window over its limit is an error.
 func (r Run) Offer(ctx context.Context, d *fleet.Deployment) ([][]fairsim.Window, error) {
-	for _, agent := range d.Agents {
-		for _, link := range agent.Links {
-			link.SetRoundTrip(roundTrip)
-		}
-	}
-	start := time.Now().Add(time.Second + window).Truncate(window)
-	t := &tally{startMs: start.UnixMilli(), asked: map[cell]int64{}, admitted: map[cell]int64{}}
+	start, t := begin(d)
 	random := rand.New(rand.NewPCG(r.Seed, 4))
 	calls, ctx := errgroup.WithContext(ctx)
 	calls.SetLimit(maxInFlight)
@@ -97,6 +95,17 @@ func (r Run) Offer(ctx context.Context, d *fleet.Deployment) ([][]fairsim.Window
 		return nil, err
 	}
 	return r.score(t)
+}
+
+// begin puts the agents at a distance, and returns the start of the first window.
+func begin(d *fleet.Deployment) (time.Time, *tally) {
+	for _, agent := range d.Agents {
+		for _, link := range agent.Links {
+			link.SetRoundTrip(roundTrip)
+		}
+	}
+	start := time.Now().Add(time.Second + window).Truncate(window)
+	return start, &tally{startMs: start.UnixMilli(), asked: map[cell]int64{}, admitted: map[cell]int64{}}
 }
 
 // draw returns one window's checks, by agent and tick.
@@ -157,9 +166,9 @@ func (t *tally) send(ctx context.Context, agent *fleet.Agent, checks []fleet.Che
 	defer t.mu.Unlock()
 	for i, decision := range decisions {
 		c := cell{checks[i].Policy, checks[i].Key, (decision.ResetAtMs-t.startMs)/window.Milliseconds() - 1}
-		t.asked[c]++
+		t.asked[c] += checks[i].Cost
 		if decision.Allowed {
-			t.admitted[c]++
+			t.admitted[c] += checks[i].Cost
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/calllog"
 	"github.com/tranche/tranche/internal/protocol/check"
 	"github.com/tranche/tranche/internal/protocol/clock"
 	"github.com/tranche/tranche/internal/protocol/fair"
@@ -48,6 +49,9 @@ type Config struct {
 	NewWeights map[string]int64
 	ReweighAt  float64
 	Faults     Faults
+
+	// calls are those of a trace that are still to be made.
+	calls []calllog.Call
 }
 
 // sim is one run. It moves in steps of a millisecond.
@@ -96,6 +100,9 @@ func Run(c Config) Result {
 		s.regions = append(s.regions, r)
 	}
 	for _, f := range c.Workload.Flows {
+		if c.calls != nil {
+			break
+		}
 		s.flows = append(s.flows, flow{f, slices.Index(s.tenants, f.Tenant), s.regions[slices.Index(names, f.Region)], make([]int32, s.windowMs)})
 	}
 	s.script()
@@ -107,7 +114,9 @@ func Run(c Config) Result {
 			s.events[s.nowMs][i]()
 		}
 		delete(s.events, s.nowMs)
-		if s.nowMs >= s.startMs {
+		if s.nowMs >= s.startMs && c.calls != nil {
+			s.replay()
+		} else if s.nowMs >= s.startMs {
 			s.offer()
 		}
 		for _, r := range s.regions {
