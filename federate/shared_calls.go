@@ -58,6 +58,10 @@ func (g *Group) debitShared(ctx context.Context, id regional.RecordID, cost int6
 }
 
 func (g *Group) settleShared(ctx context.Context, id regional.RecordID, cost int64) (Settlement, error) {
+	if g.uplink.Stopped() && g.duties.heldAll(id, cost) {
+		// As with one of its own, a closed group takes the call and refunds nothing.
+		return Settlement{}, nil
+	}
 	// Each trip has a time-out, and a caller that has gone would not settle again.
 	ctx = context.WithoutCancel(ctx)
 	g.transactions.Add(1)

@@ -37,6 +37,8 @@ type duty struct {
 	// issued is nil for a settler, and once the issuer has collected.
 	issued  *issued
 	attempt *attempt
+	// held is the reservation's cost, and never changes.
+	held int64
 	// taker is this duty's number in Booking.CollectedBy.
 	taker                      uint64
 	tookOver                   bool
@@ -54,7 +56,7 @@ type attempt struct {
 
 func newDuty(s *stored) *duty {
 	now := s.group.uplink.Now()
-	return &duty{stored: s, taker: rand.Uint64() | 2, takeOverAt: clock.Never, end: now.Add(reservationLifetime + keptAfterExpiry)}
+	return &duty{stored: s, held: s.Cost, taker: rand.Uint64() | 2, takeOverAt: clock.Never, end: now.Add(reservationLifetime + keptAfterExpiry)}
 }
 
 // tend does what can be done now, and reports whether that was all.
@@ -207,6 +209,14 @@ func (q *duties) tellIssuer(ctx context.Context, s *stored) {
 	done := d.tend(ctx)
 	s.revision, s.Booking = d.revision, d.Clone()
 	q.rest(d, done)
+}
+
+// heldAll reports whether this process issued a reservation, for at least a valid cost.
+func (q *duties) heldAll(id regional.RecordID, cost int64) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	d := q.issued[id.Name]
+	return d != nil && cost >= 0 && cost <= d.held
 }
 
 // doDuties makes one round.

@@ -49,11 +49,12 @@ func (s *scattered) call(random *rand.Rand, cost int64, try func(*sharer) error)
 			continue
 		}
 		err := try(a)
-		if a.dead.Load() {
+		switch {
+		case a.dead.Load():
 			s.atRisk.Add(cost)
-		} else if err == nil && random.IntN(8) > 0 {
+		case err == nil && random.IntN(8) > 0:
 			return
-		} else if err != nil && !errors.Is(err, federate.ErrUnavailable) {
+		case err != nil && !errors.Is(err, federate.ErrUnavailable):
 			s.Error(err)
 			return
 		}

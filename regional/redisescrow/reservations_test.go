@@ -71,7 +71,8 @@ func TestRedisAgreesWithMemoryOnReservations(t *testing.T) {
 		for i, s := range batches[0] {
 			if got[i].Revision != want[i].Revision || got[i].Data != want[i].Data || got[i].Epoch != epochs[0] {
 				t.Fatalf("for %+v\n Redis replied %+v\nmemory replied %+v", s, got[i], want[i])
-			} else if got[i].Revision == s.Revision+1 && got[i].Data == s.Data {
+			}
+			if got[i].Revision == s.Revision+1 && got[i].Data == s.Data {
 				written++
 			} else {
 				refused++
