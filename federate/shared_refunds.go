@@ -133,9 +133,10 @@ func (s *stored) rebate() {
 }
 
 const (
-	// The escrow releases a balance that has been idle for about this long.
+	// A balance that took a refund is released after this long, even if it is in use. A
+	// trickle of calls would otherwise keep a large refund from other regions.
 	lookEvery = time.Second
-	// One that is still there after this many looks is in use, and its holders see it back.
+	// One that is still there after this many looks has been refilled by its holders, who see it back.
 	looksAtBalance = 3
 	// Past maxBalances, a refund waits for the next call on its key.
 	maxBalances, looksPerTrip = 100_000, 100
@@ -180,7 +181,7 @@ func (b *balances) due(now clock.Mono, nowMs int64, leaving bool) (looks []walle
 		} else if leaving || w.dueAt <= now {
 			w.dueAt, w.refunded = now.Add(lookEvery), false
 			look := coordinator.Request{Policy: id.Policy, Key: id.Key, Window: id.Window, Holder: 1, Terms: w.terms}
-			looks = append(looks, wallet.Request{Request: look, Route: wallet.ViaEscrow, Sync: w.outOfSync, Release: leaving})
+			looks = append(looks, wallet.Request{Request: look, Route: wallet.ViaEscrow, Sync: w.outOfSync, Release: true})
 		}
 	}
 	return looks

@@ -118,6 +118,8 @@ type held struct {
 	call    call
 	made    time.Time
 	debited int64
+	// doubtful adds up the debits that the escrow did not answer, and may have counted.
+	doubtful int64
 }
 
 func (c caller) reserve(plan reservationPlan) {
@@ -160,6 +162,11 @@ func (c caller) again(h *held) call {
 func (c caller) debitReservation(h *held, cost int64) {
 	call := c.again(h)
 	granted, decision, err := c.process.group.DebitReservation(c.ctx, h.ID, cost)
+	if errors.Is(err, federate.ErrUnavailable) {
+		h.doubtful += cost
+		c.oracle.mayHaveSpent(call, cost)
+		return
+	}
 	if c.failed(err) {
 		return
 	}
@@ -194,11 +201,14 @@ func (c caller) settle(h *held, cost int64) {
 // followDebt settles again until all the cost above the reservation is accounted
 // for. An outage puts off the charge, which goes to the policy then in force.
 func (c caller) followDebt(h *held, before call, cost int64, last federate.Settlement) {
-	owed, began := cost-max(h.Cost, h.debited), time.Now()
+	owed, began := cost-max(h.Cost, h.debited+h.doubtful), time.Now()
 	for last.Charged+last.Shortfall < owed {
 		call := c.again(h)
 		time.Sleep(50 * time.Millisecond)
 		now, err := c.process.group.Settle(c.ctx, h.ID, cost)
+		if errors.Is(err, federate.ErrUnavailable) && time.Since(began) <= longInterval {
+			continue
+		}
 		if err != nil || time.Since(began) > longInterval {
 			c.oracle.violated(ledgerOf(call.policy.Policy, call.key, time.Now()), "cost above a reservation was never charged: %+v, %v", now, err)
 			return

@@ -266,6 +266,13 @@ func (e *escrowLink) Draw(ctx context.Context, nowMs int64, requests []coordinat
 	})
 }
 
+func (e *escrowLink) Swap(ctx context.Context, nowMs int64, swaps []regional.Swap) ([]regional.Record, error) {
+	swaps = slices.Clone(swaps)
+	return carry(ctx, &e.link, e.nextFate(), func(ctx context.Context) ([]regional.Record, error) {
+		return e.escrow.Load().Swap(ctx, nowMs, swaps)
+	})
+}
+
 func (e *escrowLink) Refill(ctx context.Context, nowMs int64, refills []regional.Refill) error {
 	refills = slices.Clone(refills)
 	_, err := carry(ctx, &e.link, e.nextFate(), func(ctx context.Context) (struct{}, error) {

@@ -269,7 +269,7 @@ func (o *oracle) settled(h *held, c call, cost int64, s federate.Settlement) {
 	now, _ := h.process.policy(c.policy.Name)
 	due := len(near) == 1 && now.since.Equal(h.call.policy.since)
 	o.update(near, func(a *account) { due = due && !slices.Contains(a.refundedByKey, c.slot) })
-	if s.Refunded > unused || s.Refunded < unused && due {
+	if s.Refunded > unused || s.Refunded < unused-h.doubtful && due {
 		o.violated(near[0], "a settlement refunded the wrong amount: at %v agent %d refunded %d of an unused %d", o.trace.elapsed(), c.slot, s.Refunded, unused)
 	}
 }
