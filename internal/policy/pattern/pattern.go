@@ -54,7 +54,7 @@ func NewPaths[V any](entries map[string]V, separator string) *Table[V] {
 	}
 	groups := map[int]map[string]V{}
 	for key, value := range entries {
-		depth := strings.Count(key, separator)
+		depth := depthOf(key, separator)
 		if groups[depth] == nil {
 			groups[depth] = map[string]V{}
 		}
@@ -65,6 +65,14 @@ func NewPaths[V any](entries map[string]V, separator string) *Table[V] {
 		t.byDepth[depth] = New(group)
 	}
 	return t
+}
+
+// depthOf counts the nodes above a path. The separator alone is a top node, which "*" must match.
+func depthOf(path, separator string) int {
+	if path == separator {
+		return 0
+	}
+	return strings.Count(path, separator)
 }
 
 func comparePrecedence(a, b string) int {
@@ -80,7 +88,7 @@ func comparePrecedence(a, b string) int {
 // one with fewer stars wins, then the first in byte order. It does not allocate.
 func (t *Table[V]) Lookup(key string) (value V, matched string, ok bool) {
 	if t != nil && t.separator != "" {
-		t = t.byDepth[strings.Count(key, t.separator)]
+		t = t.byDepth[depthOf(key, t.separator)]
 	}
 	if t == nil {
 		return value, "", false
