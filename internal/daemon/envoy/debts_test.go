@@ -284,6 +284,26 @@ func TestACapStopsItsTenantAndNoOther(t *testing.T) {
 	}
 }
 
+func TestALateChargePastACapClosesEveryNameBeneathIt(t *testing.T) {
+	const routed = "policies: [{name: p, limit: 1000, window: 1h, fair: {separator: /, caps: {trial: 100, big/batch: 100}}}]\n" +
+		"envoy: [{domain: d, routes: [{descriptor: [k], policies: [p]}]}]"
+	coordinator := startCoordinator(t, routed, folder(t, daily("other", 1)))
+	a, b := startAgent(t, coordinator, agent.Config{}), startAgent(t, coordinator, agent.Config{})
+	a.overGRPC(request(markedLate(150, "k=trial/a"), markedLate(150, "k=big/batch")))
+	for tenant, closed := range map[string]bool{
+		"trial": true, "trial/new": true, "/trial//a": true, "big/batch/new": true, "big/search": false, "other": false,
+	} {
+		for _, at := range []*region{a, b} {
+			fleettest.Eventually(t, patience, func(context.Context) error {
+				if got := at.overGRPC(request(hits(0, "k="+tenant))); closed != (got.GetOverallCode() == rlsv3.RateLimitResponse_OVER_LIMIT) {
+					return fmt.Errorf("%s got %s", tenant, summary(got))
+				}
+				return nil
+			})
+		}
+	}
+}
+
 func TestClosingFollowsTheLimitInEachRequest(t *testing.T) {
 	given := func(limit uint32, d *descriptor) *descriptor {
 		d.Limit = &commonv3.RateLimitDescriptor_RateLimitOverride{RequestsPerUnit: limit, Unit: typev3.RateLimitUnit_DAY}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tranche/tranche/federate"
+	"github.com/tranche/tranche/internal/protocol/tenantpath"
 )
 
 // overFlags remember which keys have refused hits in a window. A denied request leaves no
@@ -87,7 +88,12 @@ func (o *overFlags) slot(c *charge) (*atomic.Uint64, uint64) {
 	return &o.known[hash%uint64(len(o.known))], hash
 }
 
+// An organisation has one flag for all its teams. Otherwise each new name would pass a
+// zero-hit check, after the organisation's cap or share was used up.
 func flagOf(c *charge) flag {
+	if c.separator != "" {
+		return flag{c.policy, tenantpath.Top(c.item.key, c.separator), c.wholeLimit, c.decision.ResetAtMs, 0}
+	}
 	return flag{c.policy, c.item.key, c.decision.Limit, c.decision.ResetAtMs, c.standing.forgiven}
 }
 

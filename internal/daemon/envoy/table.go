@@ -70,6 +70,8 @@ type counter struct {
 	wholeLimit           int64
 	mode                 policy.Mode
 	shadow, regionalOnly bool
+	// separator is empty unless the policy's tenants are paths.
+	separator string
 	// limit is how a status describes the policy, for a key with no override.
 	limit *rlsv3.RateLimitResponse_RateLimit
 }
@@ -152,6 +154,9 @@ func (policies policyIndex) addCounter(t *target, name, shownAs string) error {
 		policy: name, window: p.Window, stock: stockTermsOf(p),
 		keys: policies.keys[name], kind: p.Kind(), wholeLimit: p.Limit, mode: p.Mode, shadow: p.Shadow, regionalOnly: p.OnOutage == policy.RegionalOnly,
 		limit: &rlsv3.RateLimitResponse_RateLimit{Name: shownAs, RequestsPerUnit: clampToUint32(p.Limit), Unit: unitOf(p.Window)},
+	}
+	if p.Fair != nil {
+		c.separator = p.Fair.Separator
 	}
 	if !p.HasStock() {
 		c.overPolicy, c.debtPolicy = rules.OverPolicy(p.WindowName()), rules.DebtPolicy(p.WindowName())

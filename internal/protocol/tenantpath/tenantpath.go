@@ -69,6 +69,14 @@ func Nodes(tenant, separator string) iter.Seq[string] {
 	}
 }
 
+// Top returns the first of a tenant's [Nodes].
+func Top(tenant, separator string) (top string) {
+	for top = range Nodes(tenant, separator) {
+		break
+	}
+	return top
+}
+
 // CheckSeparator refuses a separator that could not be told from a pattern or be shown.
 func CheckSeparator(separator string) error {
 	unfit := func(r rune) bool { return r == '*' || !unicode.IsPrint(r) }
