@@ -23,7 +23,8 @@ func (w fairWorld) run(length time.Duration, flows []flow) map[string]int64 {
 	return w.runIn(0, length, flows)
 }
 
-// runIn is run, but counts only the window that ends at endMs unless that is 0. A call that waits can outlast its window.
+// runIn is run, but counts only the calls that return before endMs unless that is 0. One that waits
+// past the boundary may be paid by the next window.
 func (w fairWorld) runIn(endMs int64, length time.Duration, flows []flow) map[string]int64 {
 	var (
 		mu       sync.Mutex
@@ -37,7 +38,7 @@ func (w fairWorld) runIn(endMs int64, length time.Duration, flows []flow) map[st
 			for range length / gap {
 				calls.Go(func() {
 					decision, _ := f.limiter.Check(w.Context(), f.tenant, 1)
-					if decision.Reason == federate.ReasonOK && (endMs == 0 || decision.ResetAtMs == endMs) {
+					if decision.Reason == federate.ReasonOK && (endMs == 0 || time.Now().UnixMilli() < endMs) {
 						mu.Lock()
 						defer mu.Unlock()
 						admitted[f.tenant]++
