@@ -94,6 +94,17 @@ func (t *reportedTree) hang(tenants []TenantShare) {
 		at.parent.children = append(at.parent.children, &reportedNode{NodeShare: row, id: tenant.id})
 	}
 	t.root.sum()
+	for _, top := range t.root.children {
+		top.boundChildren()
+	}
+}
+
+// boundChildren keeps each share within the one above. A tenant's adds up its caps at several members, which overlap.
+func (n *reportedNode) boundChildren() {
+	for _, child := range n.children {
+		child.Share = min(child.Share, max(n.Share, child.Used))
+		child.boundChildren()
+	}
 }
 
 func (n *reportedNode) sum() {

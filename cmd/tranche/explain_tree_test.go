@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -33,7 +35,7 @@ func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
 	}
 	claim("big/search", 1, 2, 400, 500)
 	claim("big/batch", 1, 1, 200, 200).HardCap = fair.HardCap{Limit: 200, Set: true}
-	claim("big", 0, 3, 7, 50)
+	claim("big", 0, 3, 7, 900) // Caps at several members can add up to more than the share above.
 	claim("wide/<b>\x1b[2J", 2, 1, 9, 9)
 	for team := range 100 {
 		claim(fmt.Sprint("wide/", team), 2, 1, 1, 2)
@@ -44,7 +46,7 @@ func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
 	fleettest.Must(t, err)
 
 	runCommand(t, 0, `weight +2, .*tree +> big: weight 3, used 607 of a share of 750; asked for 607\n`+
-		` +> big/search: weight 2, used 400 of a share of 500.*\n +big/batch: .* hard cap 200.*\n +its own calls: weight 1, used 7 .*\n +wide: weight 1, used 109 `,
+		` +> big/search: weight 2, used 400 of a share of 500.*\n +big/batch: .* hard cap 200.*\n +its own calls: weight 1, used 7 of a share of 750;.*\n +wide: weight 1, used 109 `,
 		"explain", "llm", "big//search")
 	runCommand(t, 0, `throttled +yes, "big/batch" has used its hard cap`, "explain", "llm", "big/batch")
 	runCommand(t, 0, `> wide/99: .*\n +and 95 smaller\n`, "explain", "llm", "wide/99")
@@ -72,4 +74,10 @@ func TestExplainAndTheStatusPageShowTheTree(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestValidateShowsASeparatorAndCaps(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "policies.yaml")
+	fleettest.Must(t, os.WriteFile(file, []byte("policies: [{name: llm, limit: 10, window: 1m, fair: {separator: /, caps: {big: 5}}}]"), 0o600))
+	runCommand(t, 0, `separator "/" +caps: big 5`, "validate", file)
 }

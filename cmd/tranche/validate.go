@@ -87,6 +87,9 @@ func printPolicies(w io.Writer, set *policy.Set) error {
 		if len(p.PlanFigures()) > 0 {
 			cells = append(cells, describePolicyPlans(p))
 		}
+		if p.Fair != nil && p.Fair.Separator != "" {
+			cells = append(cells, fmt.Sprintf("separator %q", p.Fair.Separator))
+		}
 		if p.HasCaps() {
 			cells = append(cells, "caps: "+listFigures(p.Fair.Caps))
 		}
