@@ -30,7 +30,7 @@ policies:
     fair: {weights: {"enterprise:*": 4}, default_weight: 1, reserve: forecast, max_tenants: 10000}
   - {name: planned, limit: 10, window: quarter, plans: {pro: 100}, time_zone: America/New_York, history: 12}
   - {name: weighted, limit: 10, window: year, fair: {plans: {pro: 4}}}
-  - {name: capped, limit: 10, window: 1m, fair: {caps: {"trial:*": 5}}}
+  - {name: capped, limit: 10, window: 1m, fair: {separator: "/", caps: {"trial:*": 5}}}
   - {name: spelled, algorithm: fixed, limit: 10, window: 1m}
   - {name: bucket, algorithm: bucket, limit: 600, window: 1m, burst: 50}
   - {name: sliding, algorithm: sliding, limit: 5, window: 15m}
