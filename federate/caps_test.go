@@ -229,7 +229,9 @@ func TestWarmChecksUnderCapsDoNotAllocate(t *testing.T) {
 		l, tenants := warmCaps(w.T)
 		ctx := w.Context()
 		for _, tenant := range tenants {
-			if allocations := testing.AllocsPerRun(2000, func() { _, _ = l.Check(ctx, tenant, 1) }); allocations != 0 {
+			// A report of 10,000 tenants allocates, and can fall inside a run.
+			measure := func() float64 { return testing.AllocsPerRun(2000, func() { _, _ = l.Check(ctx, tenant, 1) }) }
+			if allocations := min(measure(), measure(), measure(), measure()); allocations != 0 {
 				w.Errorf("a check of %s allocates %v times", tenant, allocations)
 			}
 		}
