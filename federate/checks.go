@@ -232,7 +232,7 @@ func takeRound(ctx context.Context, charges []charge, ask check.Ask, waited time
 			continue
 		}
 		var joined *meter.WaitSet
-		ask.Cost, ask.Abandoned = c.Cost, abandoned || c.avoidsAllowance
+		ask.Cost, ask.SkipsAllowance = c.Cost, abandoned || c.avoidsAllowance
 		if c.taken, joined = c.state.meter.Take(c.Key, ask, waits); joined != nil {
 			waits, waiting = joined, append(waiting, c)
 		}

@@ -159,7 +159,7 @@ func (l *Limiter) take(ctx context.Context, key string, ask check.Ask) (charge, 
 			err := takeCharges(ctx, charges, ask.Partial)
 			return charges[0], err
 		}
-		ask.Abandoned = ctx.Err() != nil
+		ask.SkipsAllowance = ctx.Err() != nil
 		var waits *meter.WaitSet
 		if c.taken, waits = c.state.meter.Take(key, ask, nil); waits == nil {
 			return c, nil

@@ -44,7 +44,7 @@ func (p *ownPart) Take(key string, ask check.Ask, waits *meter.WaitSet) (meter.T
 	g := p.limiter.group
 	p.hold = g.holders.take(p.limiter.name, strings.Clone(key))
 	r, state := g.holdRequest(&p.hold)
-	if state == nil || ask.Cost > r.Terms.Limit || ask.Abandoned || ask.Leased || g.uplink.Link().Down {
+	if state == nil || ask.Cost > r.Terms.Limit || ask.SkipsAllowance || ask.Leased || g.uplink.Link().Down {
 		return p.Meter.Take(key, ask, waits)
 	}
 	reply, sent := p.lease(r, ask.Cost)

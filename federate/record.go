@@ -114,6 +114,10 @@ func (r *reservation) checksFor(cost int64) []Check {
 func (r *reservation) settle(ctx context.Context, cost int64) (Settlement, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return r.settleLocked(ctx, cost)
+}
+
+func (r *reservation) settleLocked(ctx context.Context, cost int64) (Settlement, error) {
 	for {
 		now, err := r.record.read()
 		if err != nil || now.settled {

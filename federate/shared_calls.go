@@ -3,6 +3,7 @@ package federate
 import (
 	"context"
 	"math/rand/v2"
+	"time"
 
 	"github.com/tranche/tranche/internal/protocol/booking"
 	"github.com/tranche/tranche/regional"
@@ -16,15 +17,8 @@ type sharedRecord struct {
 	duty *duty
 }
 
-// adopt reads a reservation from the escrow. Its budgets have no receipts.
-func (g *Group) adopt(ctx context.Context, id regional.RecordID, cost int64) (*sharedRecord, error) {
-	if err := validateCost(cost); err != nil {
-		return nil, err
-	}
-	s, err := g.readStored(ctx, id)
-	if err != nil {
-		return nil, err
-	}
+// adopt makes a reservation of a booking. Its budgets have no receipts.
+func (g *Group) adopt(s *stored) *sharedRecord {
 	r := &reservation{
 		cost: s.Cost, budgets: make([]budget, len(s.Budgets)),
 		decision: Decision{Allowed: true, Reason: Reason(s.Reason), Limit: s.Limit, Remaining: s.Remaining, ResetAtMs: s.ResetAtMs},
@@ -35,7 +29,7 @@ func (g *Group) adopt(ctx context.Context, id regional.RecordID, cost int64) (*s
 	}
 	record := &sharedRecord{stored: s, of: r}
 	r.limiter, r.record = r.budgets[0].Limiter, record
-	return record, nil
+	return record
 }
 
 // limiterOrClosed takes a policy that this process lacks for one that was removed.
@@ -49,16 +43,25 @@ func (g *Group) limiterOrClosed(name string) *Limiter {
 	return l
 }
 
-func (g *Group) debitShared(ctx context.Context, id regional.RecordID, cost int64) (int64, Decision, error) {
-	record, err := g.adopt(ctx, id, cost)
-	if err != nil {
+func (g *Group) debitShared(ctx context.Context, id regional.RecordID, cost int64) (granted int64, decision Decision, err error) {
+	if err := validateCost(cost); err != nil {
 		return 0, Decision{}, err
 	}
-	return record.of.debit(ctx, cost)
+	in, err := g.orStandIn(ctx, id, func(record *sharedRecord) (err error) {
+		granted, decision, err = record.of.debit(ctx, cost)
+		return err
+	})
+	if in != nil {
+		return in.of.debit(ctx, cost)
+	}
+	return granted, decision, err
 }
 
-func (g *Group) settleShared(ctx context.Context, id regional.RecordID, cost int64) (Settlement, error) {
-	if g.uplink.Stopped() && g.duties.heldAll(id, cost) {
+func (g *Group) settleShared(ctx context.Context, id regional.RecordID, cost int64) (settlement Settlement, err error) {
+	if err := validateCost(cost); err != nil {
+		return Settlement{}, err
+	}
+	if in := g.duties.standInFor(id); in != nil && g.uplink.Stopped() && cost <= in.held {
 		// As with one of its own, a closed group takes the call and refunds nothing.
 		return Settlement{}, nil
 	}
@@ -66,10 +69,17 @@ func (g *Group) settleShared(ctx context.Context, id regional.RecordID, cost int
 	ctx = context.WithoutCancel(ctx)
 	g.transactions.Add(1)
 	defer g.transactions.Add(-1)
-	record, err := g.adopt(ctx, id, cost)
-	if err != nil {
-		return Settlement{}, err
+	in, err := g.orStandIn(ctx, id, func(record *sharedRecord) (err error) {
+		settlement, err = g.settleRecord(ctx, record, cost)
+		return err
+	})
+	if in != nil {
+		return in.settleAt(ctx, cost)
 	}
+	return settlement, err
+}
+
+func (g *Group) settleRecord(ctx context.Context, record *sharedRecord, cost int64) (Settlement, error) {
 	settlement, err := record.of.settle(ctx, cost)
 	if err != nil {
 		if record.duty != nil {
@@ -83,10 +93,31 @@ func (g *Group) settleShared(ctx context.Context, id regional.RecordID, cost int
 		d = newDuty(record.stored)
 	}
 	g.duties.tellIssuer(ctx, record.stored)
-	if !d.tend(ctx) {
+	done := d.tend(ctx)
+	settlement.Refunded = min(settlement.Refunded, record.awaitIssuer(ctx))
+	if !done {
+		// The duty takes the record to another goroutine.
 		g.duties.add(d)
 	}
 	return settlement, nil
+}
+
+// A settler waits a little over one of the issuer's rounds for it.
+const issuerPatience, askIssuerEvery = roundEvery * 3 / 2, 25 * time.Millisecond
+
+// awaitIssuer returns the refund that is sure. If only the issuer can make it, that may be dead.
+func (s *stored) awaitIssuer(ctx context.Context) (refunded int64) {
+	up := s.group.uplink
+	for giveUpAt := up.Now().Add(issuerPatience); ; {
+		refunded = s.SureRefund(up.EarliestMs())
+		if refunded == s.Refunded || s.CollectedBy != 0 || up.Now() >= giveUpAt {
+			return refunded
+		}
+		time.Sleep(askIssuerEvery)
+		if s.exchange(ctx, regional.Swap{RecordID: s.id, Revision: s.revision}) != nil {
+			return refunded
+		}
+	}
 }
 
 // read needs no trip, as every write brings the latest revision back.

@@ -37,8 +37,8 @@ type duty struct {
 	// issued is nil for a settler, and once the issuer has collected.
 	issued  *issued
 	attempt *attempt
-	// held is the reservation's cost, and never changes.
-	held int64
+	// standIn is the issuer's, and never changes.
+	standIn *standIn
 	// taker is this duty's number in Booking.CollectedBy.
 	taker                      uint64
 	tookOver                   bool
@@ -56,12 +56,15 @@ type attempt struct {
 
 func newDuty(s *stored) *duty {
 	now := s.group.uplink.Now()
-	return &duty{stored: s, held: s.Cost, taker: rand.Uint64() | 2, takeOverAt: clock.Never, end: now.Add(reservationLifetime + keptAfterExpiry)}
+	return &duty{stored: s, taker: rand.Uint64() | 2, takeOverAt: clock.Never, end: now.Add(reservationLifetime + keptAfterExpiry)}
 }
 
 // tend does what can be done now, and reports whether that was all.
 func (d *duty) tend(ctx context.Context) (done bool) {
 	d.races = 0
+	if d.standIn != nil && d.standIn.flush(ctx, d.stored) != nil {
+		return false
+	}
 	if !d.Settled() {
 		return d.tendOpen(ctx)
 	}
@@ -102,6 +105,18 @@ func (d *duty) tendOpen(ctx context.Context) (done bool) {
 		}
 	}
 	return d.expired()
+}
+
+// outlives reports whether the stand-in must go on answering for a record that a read did not find.
+func (d *duty) outlives(err error) bool {
+	if d.standIn == nil || d.Settled() || !errors.Is(err, errOtherEra) {
+		return false
+	}
+	if d.issued != nil && d.standIn.over() {
+		d.issued.end()
+		d.issued = nil
+	}
+	return true
 }
 
 func (d *duty) claimCollection(ctx context.Context, by uint64) (made bool, err error) {
@@ -211,12 +226,14 @@ func (q *duties) tellIssuer(ctx context.Context, s *stored) {
 	q.rest(d, done)
 }
 
-// heldAll reports whether this process issued a reservation, for at least a valid cost.
-func (q *duties) heldAll(id regional.RecordID, cost int64) bool {
+// standInFor returns nil unless this process issued the reservation.
+func (q *duties) standInFor(id regional.RecordID) *standIn {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	d := q.issued[id.Name]
-	return d != nil && cost >= 0 && cost <= d.held
+	if d := q.issued[id.Name]; d != nil && d.id == id {
+		return d.standIn
+	}
+	return nil
 }
 
 // doDuties makes one round.
@@ -236,7 +253,7 @@ func (g *Group) doDuties(ctx context.Context) {
 		if err != nil {
 			g.duties.rest(d, false)
 		} else if err := d.accept(&records[i]); err != nil {
-			g.duties.rest(d, errors.Is(err, ErrUnknownReservation))
+			g.duties.rest(d, errors.Is(err, ErrUnknownReservation) && !d.outlives(err))
 		} else {
 			tending.Go(func() error { g.duties.rest(d, d.tend(ctx)); return nil })
 		}

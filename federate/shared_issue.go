@@ -124,7 +124,7 @@ func (g *Group) share(ctx context.Context, r *reservation, answer *Reservation) 
 	}
 	r.expectRefunds(1)
 	d := newDuty(s)
-	d.issued = own
+	d.issued, d.standIn = own, newStandIn(r)
 	g.duties.add(d)
 	return "", true
 }

@@ -116,7 +116,7 @@ func (s *scattered) settleTwiceAtOnce(random *rand.Rand, held federate.Reservati
 		racers.Go(func() {
 			s.call(own, 20, func(a *sharer) error {
 				answer, err := a.Settle(s.Context(), held.ID, cost)
-				if err == nil {
+				if err == nil && !a.dead.Load() {
 					answers <- answer
 				}
 				return err

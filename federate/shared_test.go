@@ -70,8 +70,9 @@ func TestAnotherAgentsSettlementRefundsEveryKindOfBudget(t *testing.T) {
 		"alive ride":   func(c *federate.Config) { c.RideThrough = 5 * time.Second },
 	} {
 		for state, dies := range map[string]bool{" lives": false, " dies": true} {
+			refunded := int64(500)
 			if dies && strings.HasPrefix(name, "alive") {
-				continue // Only the holder that leased directly can return that credit.
+				refunded = 0 // Only the holder that leased directly can return that credit.
 			}
 			t.Run(name+state, func(t *testing.T) {
 				config := sharedTokens
@@ -84,13 +85,13 @@ func TestAnotherAgentsSettlementRefundsEveryKindOfBudget(t *testing.T) {
 					if granted, _, err := r.agents[1].DebitReservation(r.Context(), held.ID, 40); granted != 40 || err != nil {
 						r.Fatalf("the debit got %d, %v", granted, err)
 					}
-					r.settleAt(2, held, 100, federate.Settlement{Refunded: 500})
+					r.settleAt(2, held, 100, federate.Settlement{Refunded: refunded})
 					time.Sleep(8 * time.Second)
-					r.settleAt(1, held, 0, federate.Settlement{Refunded: 500})
-					if used := r.used("tokens", "k"); used != 100 && config.Algorithm == federate.Fixed {
+					r.settleAt(1, held, 0, federate.Settlement{Refunded: refunded})
+					if used := r.used("tokens", "k"); used != 600-refunded && config.Algorithm == federate.Fixed {
 						r.Errorf("usage is %d", used)
 					}
-					r.expectLeft(900, map[bool][]int{false: {0}, true: {1, 2}}[dies]...)
+					r.expectLeft(400+refunded, map[bool][]int{false: {0}, true: {1, 2}}[dies]...)
 				}, config)
 			})
 		}
@@ -173,11 +174,14 @@ func TestReservationsDieSpentWhenTheEscrowForgets(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		r.store.Store(regional.NewMemory())
 		for _, held := range []federate.Reservation{settled, open} {
-			for _, a := range r.agents {
+			for _, a := range r.agents[1:] {
 				_, err := a.Settle(r.Context(), held.ID, 0)
 				r.expectError(err, federate.ErrUnknownReservation, "lost its state")
 			}
 		}
+		_, err := r.agents[0].Settle(r.Context(), settled.ID, 0)
+		r.expectError(err, federate.ErrUnknownReservation, "lost its state")
+		r.settleAt(0, open, 0, federate.Settlement{})
 		r.expectLeft(600, 2)
 		if open := r.agents[0].Limiter("tokens").Stats().OpenReservations; open != 0 {
 			r.Errorf("%d reservations are open", open)
@@ -196,7 +200,7 @@ func TestAnEscrowThatIsDownLosesNoReservation(t *testing.T) {
 		r.expectError(err, federate.ErrUnknownReservation, "escrow was out of reach")
 		_, _, err = r.agents[1].DebitReservation(r.Context(), shared.ID, 900)
 		r.expectError(err, federate.ErrUnavailable, "escrow")
-		_, err = r.agents[0].Settle(r.Context(), shared.ID, 0)
+		_, err = r.agents[2].Settle(r.Context(), shared.ID, 0)
 		r.expectError(err, federate.ErrUnavailable, "escrow")
 		// Its permit was leased for the escrow, and must last all the same.
 		for range 8 {

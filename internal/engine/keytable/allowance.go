@@ -56,7 +56,7 @@ func (r *revision) charge(key string, terms *keyterms.Terms, cost int64) seat.Ch
 
 // mayUseAllowance reports whether a call should be offered to its key's allowance.
 func (c *cycle) mayUseAllowance(current *revision, ask check.Ask) bool {
-	return c.hasAllowances(&current.Budget) && ask.Cost > 0 && !ask.Leased && !ask.Abandoned
+	return c.hasAllowances(&current.Budget) && ask.Cost > 0 && !ask.Leased && !ask.SkipsAllowance
 }
 
 // TakeRun implements [meter.Runner], for keys on the policy's own cycle that have no entry.

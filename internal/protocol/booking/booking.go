@@ -24,8 +24,8 @@ type Booking struct {
 	// SettledBy is 0 while it is open, and then a random number of the call that settled it.
 	SettledBy                    uint64
 	Refunded, Charged, Shortfall int64
-	// CollectedBy is who sees to the credits that have IssuerFirst or Fair: 0 for nobody yet,
-	// [Issuer], or a random number of the process that took over.
+	// CollectedBy is who sees to the credits that are [ByIssuer], or have IssuerFirst or Fair: 0 for
+	// nobody yet, [Issuer], or a random number of the process that took over.
 	CollectedBy uint64
 
 	// writers has a random number of each of the last writes, by revision.
@@ -125,7 +125,21 @@ func (b *Booking) Due(c *Credit) bool { return b.TakesWay(c) && !c.Done && b.Ref
 
 // AwaitsCollector reports whether some refund waits for the issuer, or for another process to take over.
 func (b *Booking) AwaitsCollector() bool {
-	return b.Settled() && b.Unused() > 0 && b.CollectedBy == 0 && slices.ContainsFunc(b.Credits, func(c Credit) bool { return c.IssuerFirst || c.Fair })
+	return b.Settled() && b.Unused() > 0 && b.CollectedBy == 0 &&
+		slices.ContainsFunc(b.Credits, func(c Credit) bool { return c.IssuerFirst || c.Fair || c.Way == ByIssuer })
+}
+
+// SureRefund is Refunded without what only the issuer can give back, until that has collected.
+func (b *Booking) SureRefund(nowMs int64) (refund int64) {
+	if b.CollectedBy == Issuer || !slices.ContainsFunc(b.Credits, func(c Credit) bool { return c.Budget > 0 && c.Way == ByIssuer }) {
+		return b.Refunded
+	}
+	for i := range b.Credits {
+		if c := &b.Credits[i]; c.Budget > 0 && c.Way != ByIssuer && c.Window.EndMs > nowMs {
+			refund = max(refund, b.Refund(c))
+		}
+	}
+	return min(refund, b.Refunded)
 }
 
 // AwaitsRelease reports whether the permit is given up, and the ledgers may not know.

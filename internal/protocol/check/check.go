@@ -15,9 +15,9 @@ type Ask struct {
 	Partial bool
 	// Leased keeps the call from the key's allowance, which has just declined it.
 	Leased bool
-	// Abandoned does so for a call that was never offered to it: one whose context has ended, so that it
-	// gets that error and spends nothing, or a reservation that another process may have to refund.
-	Abandoned bool
+	// SkipsAllowance does so for a call that was never offered to it: one whose context has ended, so that
+	// it gets that error and spends nothing, or a reservation that another process may have to refund.
+	SkipsAllowance bool
 }
 
 // Reason explains a verdict.

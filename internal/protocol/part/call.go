@@ -57,7 +57,7 @@ func (h *Holder) Take(env *Env, ask check.Ask, inLine bool) (Call, Outcome) {
 		h.conclude(env, &call, check.Admitted)
 		return call, Decided
 	}
-	if a := env.Allowance; a.Shared && !a.Lapsed && ask.Cost > 0 && ask.Cost <= a.Credits && !ask.Leased && !ask.Abandoned && !inLine {
+	if a := env.Allowance; a.Shared && !a.Lapsed && ask.Cost > 0 && ask.Cost <= a.Credits && !ask.Leased && !ask.SkipsAllowance && !inLine {
 		return call, MustDraw
 	}
 	l := h.open(env)
