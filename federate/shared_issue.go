@@ -224,6 +224,9 @@ func (own *issued) collect(ctx context.Context, s *stored) {
 			refunded = s.Refund(c)
 		}
 		if r.redeem(refunded, s.CollectedBy > booking.Issuer); refunded > 0 {
+			if stock, able := r.Payer.(meter.Disowner); able {
+				stock.Disown(r.Key, r.Receipt, refunded)
+			}
 			r.ExpectRefunds(-1)
 			r.Receipt.Taken = 0
 		}

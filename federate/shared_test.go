@@ -293,3 +293,18 @@ func TestShortStreamsDoNotFillTheLedgerWithHolders(t *testing.T) {
 		}
 	}, sharedTokens, config)
 }
+
+func TestWhatASettlementRefundedCannotBeRefundedAgain(t *testing.T) {
+	for _, algorithm := range []federate.Algorithm{federate.Fixed, federate.Bucket, federate.Sliding} {
+		config := sharedTokens
+		config.Algorithm, config.Allowance = algorithm, federate.AllowanceOff
+		inRegion(t, func(r *region) {
+			held := r.reserveAt(0, 600)
+			r.settleAt(1, held, 100, federate.Settlement{Refunded: 500})
+			time.Sleep(time.Second)
+			if refunded := valueOf(r.agents[0].Limiter("tokens").Refund("k", 600)); refunded != 100 {
+				r.Errorf("%v: Refund gave back %d of a cost of 100", algorithm, refunded)
+			}
+		}, config)
+	}
+}

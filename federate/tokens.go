@@ -155,6 +155,9 @@ type Settlement struct {
 // If the coordinator is out of reach, cost above the reservation is charged when it
 // is back. Until then that cost is in neither Charged nor Shortfall, and settling
 // again shows how it stands.
+//
+// If the escrow is out of reach, only the process that made the reservation takes the call. Any
+// refund waits for the escrow, and until then is not in Refunded.
 func (g *Group) Settle(ctx context.Context, id string, cost int64) (Settlement, error) {
 	if kind, shared := booking.ParseID(id); isReservation(kind) {
 		return g.settleShared(ctx, shared, cost)

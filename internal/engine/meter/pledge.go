@@ -21,3 +21,9 @@ type Rebater interface {
 	// Rebate takes a refund off use that a process which is gone had counted.
 	Rebate(key string, window coordinator.Window, amount int64)
 }
+
+// Disowner is a payer whose ledger takes a refund from any process.
+type Disowner interface {
+	// Disown takes what another process has refunded of a receipt off what this one may refund.
+	Disown(key string, receipt check.Receipt, amount int64)
+}

@@ -171,6 +171,13 @@ func (t *Table) Undo(key string, receipt check.Receipt, amount int64) int64 {
 	return undone
 }
 
+// Disown implements [meter.Disowner].
+func (t *Table) Disown(key string, receipt check.Receipt, amount int64) {
+	if e, found := t.entries.Load(key); found {
+		e.step(func(env *part.Env) { e.holder.Disown(env, receipt, amount) })
+	}
+}
+
 // ExpectRefunds implements [meter.Payer]. The ledger takes a refund from any holder.
 func (*Table) ExpectRefunds(int32) {}
 

@@ -48,6 +48,13 @@ func (h *Holder) Undo(env *Env, receipt check.Receipt, amount int64) int64 {
 	return amount
 }
 
+// Disown keeps [Holder.Refund] from giving back what another process has refunded of a receipt.
+func (h *Holder) Disown(env *Env, receipt check.Receipt, amount int64) {
+	if memory := env.Policy.Memory(); memory == 0 || env.Now < receipt.At.Add(env.Policy.Window) {
+		h.spent.remove(amount, receipt.At, memory)
+	}
+}
+
 // undoInBucket takes what it can of a refund off the holder's own debt. An admission that
 // nobody saw is given back only in so far as the bucket cannot have regained it, since other
 // calls may have been admitted on what it regained.
