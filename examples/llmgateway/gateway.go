@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tranche/tranche/client"
 	"github.com/tranche/tranche/federate"
@@ -79,10 +80,22 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	produced, finish := g.stream(ctx, w, request, reservation.ID)
 
 	// Settle even if the caller has gone, or the unused part would stay spent.
-	if _, err := g.tokens.Settle(context.WithoutCancel(r.Context()), reservation.ID, produced); err != nil {
+	if err := g.settle(context.WithoutCancel(r.Context()), reservation.ID, produced); err != nil {
 		slog.Warn("could not settle", "error", err)
 	}
 	send(w, event{Finish: finish, Tokens: promptTokens + produced})
+}
+
+// settle repeats a call that an agent did not answer, as only the first to arrive counts.
+func (g *gateway) settle(ctx context.Context, reservation string, cost int64) error {
+	const tries, pause = 5, 200 * time.Millisecond
+	for try := 1; ; try++ {
+		_, err := g.tokens.Settle(ctx, reservation, cost)
+		if try == tries || !errors.Is(err, client.ErrUnavailable) {
+			return err
+		}
+		time.Sleep(pause)
+	}
 }
 
 // stream pays for each chunk before it passes it on, which is what keeps any

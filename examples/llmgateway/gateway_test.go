@@ -63,7 +63,16 @@ func start(t *testing.T, model model) (replicas []replica) {
 		agents = append(agents, address)
 	}
 	var calls atomic.Int64
-	balancer := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(agents[calls.Add(1)%2]) }})
+	var failed atomic.Bool
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(agents[calls.Add(1)%2]) }}
+	balancer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The first settlement meets an agent that has died.
+		if strings.HasSuffix(r.URL.Path, "/Settle") && !failed.Swap(true) {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		proxy.ServeHTTP(w, r)
+	}))
 	t.Cleanup(balancer.Close)
 
 	for range 2 {
@@ -204,7 +213,7 @@ func TestOpenStreamsAreLimitedOverBothReplicas(t *testing.T) {
 }
 
 func TestACallerWhoHangsUpIsRefundedTheRest(t *testing.T) {
-	const lessons = 2
+	const lessons = 4
 	var calls atomic.Int64
 	r := start(t, func(ctx context.Context, _ string, _ int64) iter.Seq[[]string] {
 		return func(yield func([]string) bool) {
