@@ -34,7 +34,7 @@ type reservation struct {
 	// place is in the open list until it is settled or expires; the book guards it.
 	place *list.Element
 
-	mu sync.Mutex
+	mu turn
 	// budgets begins with the limiter's.
 	budgets []budget
 	record  record

@@ -240,7 +240,7 @@ func capsStockKeys(t *testing.T, backend coordinator.Backend) (freesIdleKeys fun
 	offer := func(prefix string) (served []coordinator.StockRequest) {
 		requests := s.manyStocks(prefix, offered)
 		for i := range requests {
-			requests[i].Terms.MaxKeys = maxKeys
+			requests[i].Terms.MaxKeys, requests[i].Terms.HorizonMs = maxKeys, 1000
 		}
 		for i, reply := range s.steps(requests...) {
 			if reply.Outcome == coordinator.Served {
@@ -258,10 +258,6 @@ func capsStockKeys(t *testing.T, backend coordinator.Backend) (freesIdleKeys fun
 	if len(served) < maxKeys*3/4 {
 		t.Fatalf("served %d keys under a cap of %d", len(served), maxKeys)
 	}
-	for i := range served {
-		served[i].Step, served[i].Calls, served[i].Terms.HorizonMs = 2, nil, 1
-	}
-	s.steps(served...)
 	return func(t *testing.T) {
 		s.t = t
 		s.until("idle keys have left", func() bool { return len(offer("new")) >= maxKeys*3/4 })
