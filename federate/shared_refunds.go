@@ -150,10 +150,9 @@ type balances struct {
 }
 
 type watchedBalance struct {
-	terms     coordinator.Terms
-	dueAt     clock.Mono
-	looks     int
-	outOfSync bool
+	terms coordinator.Terms
+	dueAt clock.Mono
+	looks int
 	// refunded says that a refund has come since the last look left.
 	refunded bool
 }
@@ -181,7 +180,8 @@ func (b *balances) due(now clock.Mono, nowMs int64, leaving bool) (looks []walle
 		} else if leaving || w.dueAt <= now {
 			w.dueAt, w.refunded = now.Add(lookEvery), false
 			look := coordinator.Request{Policy: id.Policy, Key: id.Key, Window: id.Window, Holder: 1, Terms: w.terms}
-			looks = append(looks, wallet.Request{Request: look, Route: wallet.ViaEscrow, Sync: w.outOfSync, Release: true})
+			// Another process may have released the refund, and stopped before the coordinator heard.
+			looks = append(looks, wallet.Request{Request: look, Route: wallet.ViaEscrow, Sync: true, Release: true})
 		}
 	}
 	return looks
@@ -195,7 +195,7 @@ func (b *balances) looked(look *wallet.Request, reply *wallet.Reply) {
 	if w == nil {
 		return
 	}
-	if w.outOfSync = reply.Lost || reply.Escrow.OutOfSync; w.outOfSync || w.refunded {
+	if reply.Lost || reply.Escrow.OutOfSync || w.refunded {
 		return
 	}
 	if w.looks++; reply.Escrow.Unreleased == 0 || w.looks >= looksAtBalance {

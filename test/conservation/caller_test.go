@@ -120,6 +120,15 @@ type held struct {
 	debited int64
 	// doubtful adds up the debits that the escrow did not answer, and may have counted.
 	doubtful int64
+	// apart adds up the debits that may have been charged to the budget, and not to the reservation.
+	apart int64
+}
+
+// cutOff reports whether the issuer may have had to serve the reservation without its escrow.
+// It then charges debits apart, and refunds when the escrow is back, if it is still running.
+func (h *held) cutOff(o *oracle) bool {
+	const recovery = 2 * time.Second
+	return h.process.escrow && (o.stateLost.Load() || !h.process.toEscrow.soundFor(time.Since(h.made)+recovery))
 }
 
 func (c caller) reserve(plan reservationPlan) {
@@ -170,7 +179,12 @@ func (c caller) debitReservation(h *held, cost int64) {
 	if c.failed(err) {
 		return
 	}
-	if prepaid := max(h.Cost-h.debited, 0); cost > prepaid {
+	prepaid := max(h.Cost-h.debited, 0)
+	if h.cutOff(c.oracle) {
+		h.apart += granted
+		c.oracle.mayHaveSpent(call, min(granted, prepaid))
+	}
+	if granted > prepaid || cost > prepaid && !h.cutOff(c.oracle) {
 		c.oracle.saw(call, decision)
 		c.oracle.debited(call, decision, granted-prepaid)
 	}
@@ -180,6 +194,7 @@ func (c caller) debitReservation(h *held, cost int64) {
 // settle tries again after an error, as a caller that owes more than it reserved would.
 func (c caller) settle(h *held, cost int64) {
 	const attempts = 30
+	unanswered := false
 	for range attempts {
 		call := c.again(h)
 		settlement, err := c.process.group.Settle(c.ctx, h.ID, cost)
@@ -188,10 +203,16 @@ func (c caller) settle(h *held, cost int64) {
 			c.followDebt(h, call, cost, settlement)
 			return
 		}
-		if errors.Is(err, federate.ErrClosed) || errors.Is(err, federate.ErrUnknownReservation) {
-			return
+		unanswered = unanswered || errors.Is(err, federate.ErrUnavailable)
+		over := errors.Is(err, federate.ErrClosed) || errors.Is(err, federate.ErrUnknownReservation)
+		if !over {
+			time.Sleep(time.Second)
 		}
-		if time.Sleep(time.Second); !c.process.running() {
+		if over || !c.process.running() {
+			if unanswered {
+				// The escrow may have taken the settlement all the same.
+				c.oracle.mayBeRefunded(h.call, h.made, max(h.Cost-max(cost, h.debited), 0))
+			}
 			return
 		}
 	}
@@ -201,13 +222,18 @@ func (c caller) settle(h *held, cost int64) {
 // followDebt settles again until all the cost above the reservation is accounted
 // for. An outage puts off the charge, which goes to the policy then in force.
 func (c caller) followDebt(h *held, before call, cost int64, last federate.Settlement) {
-	owed, began := cost-max(h.Cost, h.debited+h.doubtful), time.Now()
+	owed, began := cost-max(h.Cost, h.debited+h.doubtful)-h.apart, time.Now()
 	for last.Charged+last.Shortfall < owed {
 		call := c.again(h)
 		time.Sleep(50 * time.Millisecond)
 		now, err := c.process.group.Settle(c.ctx, h.ID, cost)
 		if errors.Is(err, federate.ErrUnavailable) && time.Since(began) <= longInterval {
 			continue
+		}
+		if errors.Is(err, federate.ErrClosed) && !c.process.running() {
+			// The answer is in the escrow, which a stopped agent cannot read.
+			c.oracle.mayHaveSpent(call, owed-last.Charged)
+			return
 		}
 		if err != nil || time.Since(began) > longInterval {
 			c.oracle.violated(ledgerOf(call.policy.Policy, call.key, time.Now()), "cost above a reservation was never charged: %+v, %v", now, err)

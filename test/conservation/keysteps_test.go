@@ -102,6 +102,12 @@ func TestChangesLeaveExactlyTheRightAmount(t *testing.T) {
 					c.spend("a", 1000)
 					c.expectLeft("after a reset and its repeat", "a", 1025, 3025)
 
+					if left := time.Until(time.UnixMilli(window.At(time.Now().UnixMilli()).EndMs)); left < time.Minute {
+						// The rest may not fit in this window, so it starts the next in the same state.
+						time.Sleep(left + time.Second)
+						changed(first.GrantKey(ctx, &tranchev1.GrantKeyRequest{Policy: "api", Key: "a", Amount: 25}))
+						c.expectLeft("in the next window", "a", 3025, 3025)
+					}
 					changed(second.ResetKey(ctx, &tranchev1.ResetKeyRequest{Policy: "api", Key: "a"}))
 					c.spend("a", 500)
 					// The agents still hold credit as this one begins.

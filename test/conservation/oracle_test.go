@@ -244,6 +244,15 @@ func (o *oracle) refunded(c call, ended time.Time, amount int64) {
 	})
 }
 
+// mayBeRefunded books a refund that may come later, or never.
+func (o *oracle) mayBeRefunded(c call, ended time.Time, amount int64) {
+	o.trace.noteCall(c, "may be refunded", amount)
+	o.update(c.ledgers(ended, doubt), func(a *account) {
+		a.least -= amount
+		a.moves = append(a.moves, move{time.Now(), -amount})
+	})
+}
+
 func (o *oracle) refundedByKey(c call, amount int64) {
 	o.refunded(c, time.Now(), amount)
 	if amount > 0 {
@@ -262,6 +271,17 @@ func (o *oracle) settled(h *held, c call, cost int64, s federate.Settlement) {
 				a.degraded[c.region] -= unused
 			}
 		})
+		return
+	}
+	// An escrow's answer cannot tell that Refund has already taken the credit back.
+	takenBack := false
+	o.update(h.call.ledgers(h.made, doubt), func(a *account) { takenBack = takenBack || slices.Contains(a.refundedByKey, c.slot) })
+	if h.cutOff(o) || takenBack && h.process.escrow {
+		// Debits that were charged to a later window free the whole reservation in its own.
+		if h.apart > 0 && len(h.call.ledgers(time.Now(), doubt)) > 1 {
+			unused = h.Cost
+		}
+		o.mayBeRefunded(h.call, h.made, unused)
 		return
 	}
 	o.refunded(h.call, h.made, s.Refunded)
