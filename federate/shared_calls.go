@@ -83,7 +83,7 @@ func (g *Group) settleRecord(ctx context.Context, record *sharedRecord, cost int
 	settlement, err := record.of.settle(ctx, cost)
 	if err != nil {
 		if record.duty != nil {
-			g.duties.add(record.duty)
+			g.duties.add(record.duty.detached())
 		}
 		return Settlement{}, err
 	}
@@ -96,8 +96,7 @@ func (g *Group) settleRecord(ctx context.Context, record *sharedRecord, cost int
 	done := d.tend(ctx)
 	settlement.Refunded = min(settlement.Refunded, record.awaitIssuer(ctx))
 	if !done {
-		// The duty takes the record to another goroutine.
-		g.duties.add(d)
+		g.duties.add(d.detached())
 	}
 	return settlement, nil
 }

@@ -59,6 +59,13 @@ func newDuty(s *stored) *duty {
 	return &duty{stored: s, taker: rand.Uint64() | 2, takeOverAt: clock.Never, end: now.Add(reservationLifetime + keptAfterExpiry)}
 }
 
+// detached gives the duty its own copy of the record, so that another goroutine can take it.
+func (d *duty) detached() *duty {
+	own := *d.stored
+	own.Booking, d.stored = d.Clone(), &own
+	return d
+}
+
 // tend does what can be done now, and reports whether that was all.
 func (d *duty) tend(ctx context.Context) (done bool) {
 	d.races = 0

@@ -103,9 +103,7 @@ func (in *standIn) flush(ctx context.Context, s *stored) error {
 		record := &sharedRecord{stored: s, of: in.of}
 		_, err = record.settle(ctx, max(in.cost, s.Used), func(bool) {})
 		if record.duty != nil {
-			own := *s
-			own.Booking, record.duty.stored = s.Clone(), &own
-			s.group.duties.add(record.duty)
+			s.group.duties.add(record.duty.detached())
 		}
 	}
 	in.see(&s.Booking)

@@ -2,6 +2,7 @@ package fairmeter
 
 import (
 	"log/slog"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -73,13 +74,32 @@ func (r *rig) call(t *testing.T, times int) {
 
 func TestWarmChecksGoOnWhileTheMemberIsBusy(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		r.call(t, 1)
-		synctest.Wait()
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		// A check that needed the lock would never return.
-		r.call(t, 100)
+		// A till's loan may be about to run out, or be called in, so one try proves nothing.
+		for range 20 {
+			r.call(t, 1)
+			synctest.Wait()
+			if r.finishesUnderLock(func() { r.call(t, 20) }) {
+				return
+			}
+		}
+		t.Error("every run of checks waited for the member's lock")
 	})
+}
+
+func (r *rig) finishesUnderLock(work func()) (finished bool) {
+	var done atomic.Bool
+	var worker sync.WaitGroup
+	defer worker.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	worker.Go(func() {
+		work()
+		done.Store(true)
+	})
+	for tries := 0; tries < 1_000_000 && !done.Load(); tries++ {
+		runtime.Gosched()
+	}
+	return done.Load()
 }
 
 func TestTillsSpreadAndCloseWithNothingLost(t *testing.T) {
