@@ -175,7 +175,11 @@ func TestEveryAlertPassesItsPromtoolTest(t *testing.T) {
 
 func TestDashboardAlertsAndDocsNameRealMetrics(t *testing.T) {
 	f := fleettest.New(t)
-	d := deploy(t, f, fleet.Plan{Policies: observedPolicies + "  - {name: seated, limit: 1000, window: 3650d}\n", Regions: []string{"east"}})
+	const others = `  - {name: seated, limit: 1000, window: 3650d}
+  - {name: bucket, algorithm: bucket, limit: 10, window: 1s}
+  - {name: streams, algorithm: concurrency, limit: 10}
+`
+	d := deploy(t, f, fleet.Plan{Policies: observedPolicies + others, Regions: []string{"east"}})
 	spendLimit(t, d.Agents[0], "k")
 	decide(t, d.Agents[0], "seated", "k", 1)
 	fleettest.Eventually(t, patience, func(context.Context) error {
