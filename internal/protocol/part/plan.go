@@ -26,7 +26,11 @@ type Plan struct {
 // Plan ends a step.
 func (h *Holder) Plan(env *Env) Plan {
 	plan := Plan{WakeAt: clock.Never}
-	if h.lease != nil || h.owesLedger(env) || h.allowanceIsLow(env) || h.prefetching(env) {
+	switch reports := h.allowanceIsLow(env); {
+	case reports && h.lease == nil && !env.Link.Down:
+		// A flood of keys may queue for their reports, so a lease is opened only as its trip leaves.
+		plan.Trip, plan.Urgent = true, true
+	case reports || h.lease != nil || h.owesLedger(env) || h.prefetching(env):
 		h.open(env)
 		if plan = h.planTrip(env); plan.WakeAt == clock.Never && !plan.Trip && !h.lease.out {
 			h.estimate(env)

@@ -20,6 +20,9 @@ const (
 
 // Request returns what to send, if a trip is still needed. [Holder.Accept] must follow.
 func (h *Holder) Request(env *Env) (coordinator.StockRequest, bool) {
+	if h.allowanceIsLow(env) {
+		h.open(env)
+	}
 	if h.lease == nil || !h.planTrip(env).Trip {
 		return coordinator.StockRequest{}, false
 	}
