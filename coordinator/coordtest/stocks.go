@@ -19,7 +19,6 @@ var stockChecks = []struct {
 }{
 	{"grants stop at the limit, and a repeat adds nothing", boundsStock},
 	{"a lease that ran out is not kept", expiresLeases},
-	{"a recalled key waits for its seat", recallsFromSeat},
 	{"a declared loss fences", fencesStock},
 	{"a batch of every kind is answered in order", answersMixedBatch},
 	{"bad requests are refused", refusesBadStocks},
@@ -27,8 +26,15 @@ var stockChecks = []struct {
 
 func runStockChecks(t *testing.T, backend coordinator.Backend) {
 	for _, algorithm := range []coordinator.Algorithm{coordinator.TokenBucket, coordinator.SlidingWindow, coordinator.Concurrency} {
+		run := func(name string, check func(*stocker, coordinator.Backend)) {
+			t.Run(algorithm.String()+": "+name, func(t *testing.T) { check(&stocker{newCaller(t, backend), algorithm}, backend) })
+		}
+		// A concurrency limit has no seats.
+		if algorithm != coordinator.Concurrency {
+			run("a recalled key waits for its seat", recallsFromSeat)
+		}
 		for _, check := range stockChecks {
-			t.Run(algorithm.String()+": "+check.name, func(t *testing.T) { check.run(&stocker{newCaller(t, backend), algorithm}, backend) })
+			run(check.name, check.run)
 		}
 	}
 }
@@ -154,9 +160,6 @@ func expiresLeases(s *stocker, _ coordinator.Backend) {
 }
 
 func recallsFromSeat(s *stocker, _ coordinator.Backend) {
-	if s.algorithm == coordinator.Concurrency {
-		s.t.Skip("a concurrency limit has no seats")
-	}
 	beside := func(step, calls int64) coordinator.StockRequest {
 		r := s.ask(10, step, calls)
 		r.Terms.SetAside = half
