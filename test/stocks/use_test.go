@@ -86,3 +86,22 @@ func TestNearlyAllOfAnIdealLimitersCallsAreAdmitted(t *testing.T) {
 		}
 	}
 }
+
+func TestAWarmBucketCheckDoesNotAllocate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 1, bucket(1_000_000, 1_000_000))
+		w.seat()
+		a, ctx := w.agents[0], t.Context()
+		// One run of many checks, as the mean of many runs is rounded down.
+		allocations := testing.AllocsPerRun(1, func() {
+			for range 1000 {
+				if decision, err := a.Check(ctx, "key", 1); err != nil || !decision.Allowed {
+					t.Fatal(decision, err)
+				}
+			}
+		})
+		if allocations != 0 {
+			t.Errorf("1,000 warm checks made %v allocations", allocations)
+		}
+	})
+}
