@@ -4,11 +4,10 @@ package httplimit
 import (
 	"net/http"
 
-	"connectrpc.com/connect"
-
 	"github.com/tranche/tranche/client"
 	"github.com/tranche/tranche/client/internal/gate"
 	"github.com/tranche/tranche/federate"
+	"github.com/tranche/tranche/internal/answer"
 )
 
 // Config says how requests are charged. The zero value charges each 1 to its peer's address.
@@ -51,34 +50,19 @@ func Middleware(limiter client.Checker, config Config) func(http.Handler) http.H
 				next.ServeHTTP(w, r)
 				return
 			}
-			answer := entrance.Admit(r.Context(), config.Key(r), config.Cost(r))
-			defer answer.Release()
-			answer.AddTo(w.Header())
+			result := entrance.Admit(r.Context(), config.Key(r), config.Cost(r))
+			defer result.Release()
+			result.AddTo(w.Header())
 			switch {
-			case answer.Holds():
-				next.ServeHTTP(w, r.WithContext(answer.Context(r.Context())))
-			case answer.Code == 0:
+			case result.Holds():
+				next.ServeHTTP(w, r.WithContext(result.Context(r.Context())))
+			case result.Code == 0:
 				next.ServeHTTP(w, r)
-			case answer.Decided && config.Denied != nil:
-				config.Denied(w, r, answer.Decision)
+			case result.Decided && config.Denied != nil:
+				config.Denied(w, r, result.Decision)
 			default:
-				http.Error(w, answer.Message, statusOf(answer.Code))
+				http.Error(w, result.Message, answer.Status(result.Code))
 			}
 		})
-	}
-}
-
-func statusOf(code connect.Code) int {
-	switch code {
-	case connect.CodeResourceExhausted:
-		return http.StatusTooManyRequests
-	case connect.CodePermissionDenied:
-		return http.StatusForbidden
-	case connect.CodeInvalidArgument:
-		return http.StatusBadRequest
-	case connect.CodeInternal:
-		return http.StatusInternalServerError
-	default:
-		return http.StatusServiceUnavailable
 	}
 }

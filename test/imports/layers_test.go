@@ -15,7 +15,7 @@ const (
 	public = "client/... coordinator/... federate gen/... overload regional/... regionpool/..."
 	// belowDaemons leaves out internal/engine and internal/protocol: programs reach them through public
 	// packages. Only the daemons, which rewrite requests and follow keys' terms, need a few.
-	belowDaemons = public + " internal/account internal/address internal/calendar internal/observe/... internal/pause internal/policy/... internal/protocol/tenantpath internal/rpc/... internal/safetext internal/sheet internal/store/... internal/usage"
+	belowDaemons = public + " internal/account internal/address internal/answer internal/calendar internal/observe/... internal/pause internal/policy/... internal/protocol/tenantpath internal/rpc/... internal/safetext internal/sheet internal/store/... internal/usage"
 )
 
 // layers runs from the bottom up. A package belongs to the first layer that matches it.
@@ -46,6 +46,7 @@ var layers = []layer{
 	{"internal/engine/...", "coordinator internal/protocol/... regional"},
 	{"federate", "coordinator coordinator/memcoord internal/engine/... internal/policy/caps internal/policy/pattern internal/protocol/... regional regionpool"},
 
+	{"internal/answer", "federate"},
 	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/caps internal/policy/pattern internal/protocol/stock internal/protocol/tenantpath internal/safetext"},
 	{"internal/account", "coordinator gen/... internal/calendar internal/policy internal/policy/pattern internal/protocol/keyterms"},
 	{"internal/usage", "coordinator gen/... internal/pause internal/policy internal/protocol/keyterms"},
@@ -53,7 +54,7 @@ var layers = []layer{
 	{"internal/policy/...", "coordinator internal/calendar internal/safetext"},
 	{"internal/replay", "coordinator internal/account internal/calllog internal/ideal internal/policy internal/policy/caps internal/safetext regionpool"},
 	{"internal/observe/...", "coordinator federate gen/... internal/pause internal/policy internal/rpc/... internal/safetext overload regionpool"},
-	{"client/...", public + " internal/address internal/observe/denials internal/observe/heavy internal/policy internal/policy/enforce internal/rpc/dial internal/usage"},
+	{"client/...", public + " internal/address internal/answer internal/observe/denials internal/observe/heavy internal/policy internal/policy/enforce internal/rpc/dial internal/usage"},
 
 	{"internal/daemon/...", belowDaemons + " internal/engine/kindguard internal/protocol/keyterms internal/protocol/ledger internal/protocol/seat internal/protocol/stock internal/protocol/stockledger"},
 	{"internal/drill/...", belowDaemons + " internal/daemon/... internal/ideal"},

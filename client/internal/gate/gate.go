@@ -5,11 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -19,16 +17,13 @@ import (
 
 	"github.com/tranche/tranche/client"
 	"github.com/tranche/tranche/federate"
+	"github.com/tranche/tranche/internal/answer"
 )
-
-const blockedMessage = "access is blocked"
 
 // Gate admits calls to one server.
 type Gate struct {
 	limiter  client.Checker
 	failOpen bool
-	// label is the policy's name as a Structured Fields string.
-	label    string
 	errorLog rate.Sometimes
 	// concurrent is set while the policy is known to be a concurrency limit.
 	concurrent atomic.Bool
@@ -39,7 +34,6 @@ func New(limiter client.Checker, failOpen bool) *Gate {
 	return &Gate{
 		limiter:  limiter,
 		failOpen: failOpen,
-		label:    `"` + url.PathEscape(cmp.Or(limiter.Name(), "default")) + `"`,
 		errorLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
 }
@@ -70,23 +64,11 @@ func (g *Gate) Admit(ctx context.Context, key string, cost int64) Answer {
 	if decision.Reason == federate.ReasonUnavailable && g.failOpen {
 		return Answer{}
 	}
-	answer := Answer{Header: g.header(decision), Decision: decision, Decided: true, permit: permit, failOpen: g.failOpen}
-	switch {
-	case decision.Allowed:
-	case decision.Reason == federate.ReasonBlocked:
-		answer.Code, answer.Message = connect.CodePermissionDenied, blockedMessage
-	case decision.Reason == federate.ReasonUnavailable || decision.Reason == federate.ReasonFenced:
-		answer.Code, answer.Message = connect.CodeUnavailable, "the rate limiter is unavailable"
-	case decision.Reason == federate.ReasonCostTooLarge && decision.Limit == 0:
-		answer.Code, answer.Message = connect.CodeResourceExhausted, "the rate limit is 0, so no request is allowed"
-	case decision.Reason == federate.ReasonCostTooLarge:
-		answer.Code, answer.Message = connect.CodeResourceExhausted, "the request costs more than the rate limit allows"
-	case g.concurrent.Load():
-		answer.Code, answer.Message = connect.CodeResourceExhausted, "too many requests at once"
-	default:
-		answer.Code, answer.Message = connect.CodeResourceExhausted, "rate limit exceeded"
-	}
-	return answer
+	parts := []answer.Part{{Policy: g.limiter.Name(), Concurrent: g.concurrent.Load(), Decision: decision}}
+	result := Answer{Header: make(http.Header, 6), Decision: decision, Decided: true, permit: permit, failOpen: g.failOpen}
+	result.Code, result.Message = parts[0].Refusal()
+	answer.SetFields(result.Header, parts)
+	return result
 }
 
 func (g *Gate) failure(ctx context.Context, err error) Answer {
@@ -103,38 +85,6 @@ func (g *Gate) failure(ctx context.Context, err error) Answer {
 	// The cause names internal addresses, so it is for the log and not the caller.
 	g.errorLog.Do(func() { slog.ErrorContext(ctx, "the rate limiter failed", "policy", g.limiter.Name(), "error", err) })
 	return Answer{Code: connect.CodeInternal, Message: "the rate limiter failed"}
-}
-
-// header follows the IETF draft "RateLimit header fields for HTTP": the current two
-// fields, and the three of its early versions that many clients still read.
-func (g *Gate) header(decision federate.Decision) http.Header {
-	header := make(http.Header, 6)
-	reset := seconds(time.Until(time.UnixMilli(decision.ResetAtMs)))
-	hopeless := decision.Reason == federate.ReasonCostTooLarge || decision.Reason == federate.ReasonBlocked && decision.RetryAfter == 0
-	if !decision.Allowed && !hopeless {
-		reset = max(seconds(decision.RetryAfter), 1)
-		header.Set("Retry-After", strconv.FormatInt(reset, 10))
-	}
-	// These decisions get no budget fields. In an outage the budget is not known, a blocked
-	// key has none, and a shadow policy must not make callers slow down.
-	switch decision.Reason {
-	case federate.ReasonUnavailable, federate.ReasonFenced, federate.ReasonDegraded, federate.ReasonShadow, federate.ReasonBlocked:
-		return header
-	}
-	const largestInteger = 999_999_999_999_999 // in a Structured Field
-	limit, remaining := min(decision.Limit, largestInteger), min(decision.Remaining, largestInteger)
-	header.Set("RateLimit-Limit", strconv.FormatInt(limit, 10))
-	header.Set("RateLimit-Remaining", strconv.FormatInt(remaining, 10))
-	if g.concurrent.Load() {
-		// Permits come back when work ends, so there is no time to name.
-		header.Set("RateLimit-Policy", fmt.Sprintf(`%s;q=%d;qu="concurrent-requests"`, g.label, limit))
-		header.Set("RateLimit", fmt.Sprintf("%s;r=%d", g.label, remaining))
-		return header
-	}
-	header.Set("RateLimit-Policy", fmt.Sprintf("%s;q=%d", g.label, limit))
-	header.Set("RateLimit", fmt.Sprintf("%s;r=%d;t=%d", g.label, remaining, reset))
-	header.Set("RateLimit-Reset", strconv.FormatInt(reset, 10))
-	return header
 }
 
 // AddTo copies the rate limit fields to a response that an outer gate may have
@@ -154,14 +104,6 @@ func (a Answer) AddTo(header http.Header) {
 			header[name] = values
 		}
 	}
-}
-
-// seconds rounds up, so that a caller who waits that long is not early.
-func seconds(d time.Duration) int64 {
-	if d <= 0 {
-		return 0
-	}
-	return int64((d-1)/time.Second) + 1
 }
 
 // PeerKey is the key for a peer's "host:port". An IPv6 peer is keyed by its /64,

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tranche/tranche/client"
 	"github.com/tranche/tranche/federate"
+	"github.com/tranche/tranche/internal/answer"
 )
 
 // decide checks a call, unless the policy has been found to need permits. Other policies
@@ -68,7 +69,7 @@ func Loss(ctx context.Context) (code connect.Code, message string) {
 	case !errors.Is(cause, client.ErrPermitLost):
 		return 0, ""
 	case errors.Is(cause, client.ErrBlocked):
-		return connect.CodePermissionDenied, blockedMessage
+		return connect.CodePermissionDenied, answer.BlockedMessage
 	}
 	return connect.CodeUnavailable, "the call lost its place under the concurrency limit"
 }
