@@ -58,7 +58,11 @@ func TestACallIsAdmittedWhenItsDenialSaid(t *testing.T) {
 			}
 			w.running.Wait()
 			cost, denial := min(1+int64(round%4*round), size), federate.Decision{Allowed: true}
-			for tries := 0; denial.Allowed && tries < 100; tries++ {
+			for tries := 1; denial.Allowed && tries <= 200; tries++ {
+				// Calls that each wait for a trip can be slower than the refill, so the cost grows until one is denied.
+				if tries%20 == 0 {
+					cost = min(2*cost, size)
+				}
 				denial = w.check(w.agents[0], key, cost)
 			}
 			if longest := w.refill() + w.refill()/50 + 1500*time.Millisecond; denial.RetryAfter <= 0 || denial.RetryAfter > longest {
