@@ -1,20 +1,27 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tranche/tranche/internal/daemon/cli"
 	"github.com/tranche/tranche/internal/daemon/dev"
+	"github.com/tranche/tranche/internal/drill/fleet"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/safetext"
 )
+
+// longestRoundTrip leaves a check that takes several trips inside the time-outs.
+const longestRoundTrip = time.Second
 
 func devCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -27,10 +34,23 @@ func devCommand() *cobra.Command {
 	cmd.Flags().StringVar(&config.Policies.File, "policies", "", "policy `file`, reloaded when it changes (default a sample)")
 	cli.EnvoyRuleFlags(cmd.Flags(), &config.Policies.EnvoyDir, &config.Policies.MergeDomains)
 	cmd.Flags().IntVar(&config.Port, "port", 7400, "the coordinator's port; the regions take the 11th to 13th after it, and 0 picks free ones")
+	roundTrip := cmd.Flags().Duration("round-trip", 0, "delay to add between the regions and the coordinator, such as 100ms")
+	traffic := cmd.Flags().Bool("traffic", false, "send sample traffic, on keys of its own, for the status page to show")
 	logging := cli.LogFlags(cmd.Flags(), "warn")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if config.Log, err = logging.Logger(cmd.ErrOrStderr()); err != nil {
 			return err
+		}
+		if *roundTrip < 0 || *roundTrip > longestRoundTrip {
+			return fmt.Errorf("--round-trip is 0 to %v, not %v", longestRoundTrip, *roundTrip)
+		}
+		if *roundTrip > 0 {
+			links, err := fleet.New()
+			if err != nil {
+				return err
+			}
+			defer links.Close()
+			config.Link = func(url string) (string, error) { return delayed(links, url, *roundTrip) }
 		}
 		deployment, err := dev.New(config)
 		if errors.Is(err, syscall.EADDRINUSE) {
@@ -40,9 +60,28 @@ func devCommand() *cobra.Command {
 			return err
 		}
 		cli.OnHangup(cmd.Context(), deployment.Coordinator.Reload)
-		return deployment.Run(cmd.Context(), func() { printWelcome(cmd.OutOrStdout(), deployment) })
+		var sending sync.WaitGroup
+		defer sending.Wait()
+		ctx, stop := context.WithCancel(cmd.Context())
+		defer stop()
+		return deployment.Run(ctx, func() {
+			printWelcome(cmd.OutOrStdout(), deployment)
+			if *traffic {
+				sending.Go(func() { sendTraffic(ctx, cmd.OutOrStdout(), deployment, *roundTrip) })
+			}
+		})
 	}
 	return cmd
+}
+
+// delayed returns a URL that leads to url, one round trip away.
+func delayed(links *fleet.Fleet, url string, roundTrip time.Duration) (string, error) {
+	link, err := links.StartLink(strings.TrimPrefix(url, "http://"))
+	if err != nil {
+		return "", err
+	}
+	link.SetRoundTrip(roundTrip)
+	return "http://" + link.Addr, nil
 }
 
 func printWelcome(w io.Writer, d *dev.Deployment) {

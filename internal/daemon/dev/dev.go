@@ -36,6 +36,8 @@ type Config struct {
 	Policies policyfile.Source
 	// Port is the coordinator's, and the agents take Port+11 to Port+13. Zero picks free ones.
 	Port int
+	// Link, if set, returns the URL through which the agents reach the coordinator's.
+	Link func(url string) (string, error)
 	Log  *slog.Logger
 }
 
@@ -75,10 +77,16 @@ func New(config Config) (*Deployment, error) {
 	if d.Coordinator, err = coordinatord.New(server); err != nil {
 		return nil, err
 	}
+	upstream := d.Coordinator.URL()
+	if config.Link != nil {
+		if upstream, err = config.Link(upstream); err != nil {
+			return nil, errors.Join(err, d.close())
+		}
+	}
 	for i, region := range Regions {
 		a, err := agent.New(agent.Config{
 			Region: region, Listen: listen(firstAgentOffset + i), Guard: guard, Log: config.Log,
-			Coordinator: remote.Config{URLs: []string{d.Coordinator.URL()}}, Timeout: coordinatorTimeout,
+			Coordinator: remote.Config{URLs: []string{upstream}}, Timeout: coordinatorTimeout,
 		})
 		if err != nil {
 			return nil, errors.Join(err, d.close())
