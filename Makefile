@@ -2,7 +2,7 @@ PACKAGES  ?= ./...
 VERSION   ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build servers test test-all lint generate dist clean
+.PHONY: build servers test test-all lint generate dist test-release clean
 
 # The three commands, in bin/.
 build:
@@ -32,7 +32,7 @@ RACE_TEST = GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -timeout 30m
 # machine to themselves.
 test-all: servers
 	@scripts/install cc
-	@for tool in promtool docker-compose chromium strace; do scripts/install $$tool || echo "Going on without $$tool."; done
+	@for tool in promtool docker-compose kube-apiserver kubectl chromium strace; do scripts/install $$tool || echo "Going on without $$tool."; done
 	go list -race -test -export $(PACKAGES) >/dev/null
 	@$(if $(MODELS),$(GO_TEST) $(MODELS))
 	@$(if $(THE_REST),$(RACE_TEST) $(THE_REST))
@@ -53,6 +53,12 @@ generate:
 
 dist:
 	scripts/dist $(VERSION) $(PLATFORMS)
+
+# Builds the archive and the image, installs from git, and has each serve a check.
+# It replaces dist/, and needs Linux and root.
+test-release:
+	@scripts/install buildah
+	$(GO_TEST) -tags release -timeout 30m -v ./test/release
 
 clean:
 	rm -rf bin dist .tools .cache
