@@ -130,7 +130,7 @@ func decodeDecision(d *tranchev1.Decision) federate.Decision {
 		reason = federate.ReasonOverLimit
 	}
 	return federate.Decision{
-		Allowed: d.GetAllowed(), Reason: reason, Limit: d.GetLimit(), Remaining: d.GetRemaining(),
+		Allowed: d.GetAllowed(), Reason: reason, Concurrent: d.GetConcurrent(), Limit: d.GetLimit(), Remaining: d.GetRemaining(),
 		ResetAtMs: d.GetResetAtMs(), RetryAfter: time.Duration(d.GetRetryAfterMs()) * time.Millisecond,
 	}
 }

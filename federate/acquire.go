@@ -52,7 +52,11 @@ func Acquire(ctx context.Context, checks []Check) (Admission, error) {
 	if err != nil {
 		return Admission{}, err
 	}
-	return Admission{Allowed: allowed, Decisions: decisionsOf(charges), Permit: permit}, nil
+	decisions := decisionsOf(charges)
+	for i := range decisions {
+		decisions[i].Concurrent = charges[i].state.Algorithm == Concurrency
+	}
+	return Admission{Allowed: allowed, Decisions: decisions, Permit: permit}, nil
 }
 
 // Acquire is the function [Acquire] for one key.

@@ -30,6 +30,8 @@ var (
 type Decision struct {
 	Allowed bool
 	Reason  Reason
+	// Concurrent marks a [Concurrency] policy among the checks of an Acquire. No other call sets it.
+	Concurrent bool
 	// Limit is the key's limit. For a [Bucket] it is the burst, and under a fair policy
 	// the tenant's present cap.
 	Limit int64

@@ -177,8 +177,10 @@ type Decision struct {
 	// milliseconds on the coordinator's clock. Under concurrency it is only a hint.
 	ResetAtMs int64 `protobuf:"varint,4,opt,name=reset_at_ms,json=resetAtMs,proto3" json:"reset_at_ms,omitempty"`
 	// How long a denied caller should wait. For a bucket or sliding window, until this cost fits.
-	RetryAfterMs  int64  `protobuf:"varint,5,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
-	Reason        Reason `protobuf:"varint,6,opt,name=reason,proto3,enum=tranche.v1.Reason" json:"reason,omitempty"`
+	RetryAfterMs int64  `protobuf:"varint,5,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
+	Reason       Reason `protobuf:"varint,6,opt,name=reason,proto3,enum=tranche.v1.Reason" json:"reason,omitempty"`
+	// True for a concurrency policy among the checks of an Acquire, and otherwise absent.
+	Concurrent    *bool `protobuf:"varint,7,opt,name=concurrent,proto3,oneof" json:"concurrent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -253,6 +255,13 @@ func (x *Decision) GetReason() Reason {
 		return x.Reason
 	}
 	return Reason_REASON_UNSPECIFIED
+}
+
+func (x *Decision) GetConcurrent() bool {
+	if x != nil && x.Concurrent != nil {
+		return *x.Concurrent
+	}
+	return false
 }
 
 type CheckAllRequest struct {
@@ -1274,14 +1283,18 @@ const file_tranche_v1_limiter_proto_rawDesc = "" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
 	"\x04cost\x18\x03 \x01(\x03H\x00R\x04cost\x88\x01\x01B\a\n" +
-	"\x05_cost\"\xca\x01\n" +
+	"\x05_cost\"\xfe\x01\n" +
 	"\bDecision\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x1c\n" +
 	"\tremaining\x18\x03 \x01(\x03R\tremaining\x12\x1e\n" +
 	"\vreset_at_ms\x18\x04 \x01(\x03R\tresetAtMs\x12$\n" +
 	"\x0eretry_after_ms\x18\x05 \x01(\x03R\fretryAfterMs\x12*\n" +
-	"\x06reason\x18\x06 \x01(\x0e2\x12.tranche.v1.ReasonR\x06reason\"C\n" +
+	"\x06reason\x18\x06 \x01(\x0e2\x12.tranche.v1.ReasonR\x06reason\x12#\n" +
+	"\n" +
+	"concurrent\x18\a \x01(\bH\x00R\n" +
+	"concurrent\x88\x01\x01B\r\n" +
+	"\v_concurrent\"C\n" +
 	"\x0fCheckAllRequest\x120\n" +
 	"\x06checks\x18\x01 \x03(\v2\x18.tranche.v1.CheckRequestR\x06checks\"`\n" +
 	"\x10CheckAllResponse\x12\x18\n" +
@@ -1452,6 +1465,7 @@ func file_tranche_v1_limiter_proto_init() {
 		return
 	}
 	file_tranche_v1_limiter_proto_msgTypes[0].OneofWrappers = []any{}
+	file_tranche_v1_limiter_proto_msgTypes[1].OneofWrappers = []any{}
 	file_tranche_v1_limiter_proto_msgTypes[9].OneofWrappers = []any{}
 	file_tranche_v1_limiter_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}

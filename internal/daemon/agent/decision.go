@@ -25,6 +25,9 @@ func encodeDecision(message *tranchev1.Decision, d *federate.Decision) *tranchev
 	message.Limit, message.Remaining, message.ResetAtMs = d.Limit, d.Remaining, d.ResetAtMs
 	// Rounded up, so that a caller who waits this long is not early.
 	message.RetryAfterMs = (d.RetryAfter + time.Millisecond - 1).Milliseconds()
+	if d.Concurrent {
+		message.Concurrent = new(true)
+	}
 	return message
 }
 
