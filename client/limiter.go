@@ -33,6 +33,9 @@ func (c *Client) Policy(name string) *Limiter { return &Limiter{client: c, polic
 // Name is the policy's name.
 func (l *Limiter) Name() string { return l.policy }
 
+// Client is the client that the limiter belongs to.
+func (l *Limiter) Client() *Client { return l.client }
+
 // Check spends cost from the key's budget if it fits. A cost of 0 only looks.
 func (l *Limiter) Check(ctx context.Context, key string, cost int64) (federate.Decision, error) {
 	check := Check{l.policy, key, cost}

@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/netip"
 
 	"connectrpc.com/connect"
 
 	"github.com/tranche/tranche/client"
 	"github.com/tranche/tranche/client/internal/gate"
+	"github.com/tranche/tranche/internal/address"
 )
 
 // Call describes an RPC that is about to be handled.
@@ -23,7 +25,7 @@ type Call struct {
 // Config says how RPCs are charged. The zero value charges each 1 to its peer's address.
 type Config struct {
 	// Key names whom to charge. An empty key, or one over 1,024 bytes, gets
-	// invalid_argument. Nil means the peer's IP address, or its /64 for IPv6.
+	// invalid_argument. Nil means the client's IP address, or its /64 for IPv6.
 	Key func(context.Context, Call) string
 	// Cost prices an RPC. Nil means 1.
 	Cost func(context.Context, Call) int64
@@ -33,6 +35,20 @@ type Config struct {
 	// on_outage. Nothing counts or bounds those RPCs. It also lets a handler run on after
 	// its permit is lost, unless the key was blocked.
 	FailOpen bool
+	// Also lists more limits, which are charged with the first: all of them, or none. The
+	// limiters must all come from one [client.Client], or all be a *federate.Limiter.
+	// Any other mix panics when the interceptor is made.
+	Also []Limit
+	// TrustedProxies are the peers whose X-Forwarded-For is believed when Key is nil. The
+	// client's address is then the last hop that is not one of them.
+	TrustedProxies []netip.Prefix
+}
+
+// Limit is one more policy to charge. A nil Key or Cost means the same as for the first policy.
+type Limit struct {
+	Limiter client.Checker
+	Key     func(context.Context, Call) string
+	Cost    func(context.Context, Call) int64
 }
 
 // NewInterceptor returns an interceptor for handlers; it leaves clients alone. A
@@ -45,24 +61,27 @@ type Config struct {
 // stream sends and receives no more, and its error becomes unavailable.
 func NewInterceptor(limiter client.Checker, config Config) connect.Interceptor {
 	if config.Key == nil {
-		config.Key = func(_ context.Context, call Call) string { return gate.PeerKey(call.Peer.Addr) }
+		config.Key = func(_ context.Context, call Call) string {
+			return address.Proxies(config.TrustedProxies).ClientKey(call.Peer.Addr, call.Header.Values("X-Forwarded-For"))
+		}
 	}
-	if config.Cost == nil {
-		config.Cost = func(context.Context, Call) int64 { return 1 }
+	limits := []gate.Limit[Call]{{Limiter: limiter, Key: config.Key, Cost: config.Cost}}
+	for _, limit := range config.Also {
+		limits = append(limits, gate.Limit[Call](limit))
 	}
-	return &interceptor{config: config, gate: gate.New(limiter, config.FailOpen)}
+	return &interceptor{config: config, gate: gate.New(limits, config.FailOpen)}
 }
 
 type interceptor struct {
 	config Config
-	gate   *gate.Gate
+	gate   *gate.Gate[Call]
 }
 
 func (i *interceptor) admit(ctx context.Context, call Call) (gate.Answer, error) {
 	if call.Spec.IsClient || i.config.Skip != nil && i.config.Skip(ctx, call) {
 		return gate.Answer{}, nil
 	}
-	answer := i.gate.Admit(ctx, i.config.Key(ctx, call), i.config.Cost(ctx, call))
+	answer := i.gate.Admit(ctx, call)
 	if answer.Code == 0 {
 		return answer, nil
 	}

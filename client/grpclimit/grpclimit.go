@@ -4,6 +4,7 @@ package grpclimit
 import (
 	"cmp"
 	"context"
+	"net/netip"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -15,13 +16,14 @@ import (
 
 	"github.com/tranche/tranche/client"
 	"github.com/tranche/tranche/client/internal/gate"
+	"github.com/tranche/tranche/internal/address"
 )
 
 // Config says how RPCs are charged. Its functions are given the method's full name,
 // such as "/pkg.Service/Method". The zero value charges each RPC 1 to its peer's address.
 type Config struct {
 	// Key names whom to charge. An empty key, or one over 1,024 bytes, gets
-	// InvalidArgument. Nil means the peer's IP address, or its /64 for IPv6.
+	// InvalidArgument. Nil means the client's IP address, or its /64 for IPv6.
 	Key func(ctx context.Context, method string) string
 	// Cost prices an RPC. Nil means 1.
 	Cost func(ctx context.Context, method string) int64
@@ -31,6 +33,20 @@ type Config struct {
 	// on_outage. Nothing counts or bounds those RPCs. It also lets a handler run on after
 	// its permit is lost, unless the key was blocked.
 	FailOpen bool
+	// Also lists more limits, which are charged with the first: all of them, or none. The
+	// limiters must all come from one [client.Client], or all be a *federate.Limiter.
+	// Any other mix panics when the interceptor is made.
+	Also []Limit
+	// TrustedProxies are the peers whose X-Forwarded-For is believed when Key is nil. The
+	// client's address is then the last hop that is not one of them.
+	TrustedProxies []netip.Prefix
+}
+
+// Limit is one more policy to charge. A nil Key or Cost means the same as for the first policy.
+type Limit struct {
+	Limiter client.Checker
+	Key     func(ctx context.Context, method string) string
+	Cost    func(ctx context.Context, method string) int64
 }
 
 // UnaryServerInterceptor limits unary RPCs. A denial is ResourceExhausted, or
@@ -108,17 +124,18 @@ func loss(ctx context.Context) error {
 
 func newAdmitter(limiter client.Checker, config Config) func(ctx context.Context, method string) (gate.Answer, error) {
 	if config.Key == nil {
-		config.Key = peerKey
+		config.Key = func(ctx context.Context, _ string) string { return clientKey(ctx, config.TrustedProxies) }
 	}
-	if config.Cost == nil {
-		config.Cost = func(context.Context, string) int64 { return 1 }
+	limits := []gate.Limit[string]{{Limiter: limiter, Key: config.Key, Cost: config.Cost}}
+	for _, limit := range config.Also {
+		limits = append(limits, gate.Limit[string](limit))
 	}
-	entrance := gate.New(limiter, config.FailOpen)
+	entrance := gate.New(limits, config.FailOpen)
 	return func(ctx context.Context, method string) (gate.Answer, error) {
 		if config.Skip != nil && config.Skip(ctx, method) {
 			return gate.Answer{}, nil
 		}
-		answer := entrance.Admit(ctx, config.Key(ctx, method), config.Cost(ctx, method))
+		answer := entrance.Admit(ctx, method)
 		fields := metadata.MD{}
 		for name, values := range answer.Header {
 			fields.Set(name, values...)
@@ -144,9 +161,10 @@ func denial(answer gate.Answer) error {
 	return denied.Err()
 }
 
-func peerKey(ctx context.Context, _ string) string {
+func clientKey(ctx context.Context, proxies address.Proxies) string {
+	var from string
 	if caller, ok := peer.FromContext(ctx); ok && caller.Addr != nil {
-		return gate.PeerKey(caller.Addr.String())
+		from = caller.Addr.String()
 	}
-	return gate.PeerKey("")
+	return proxies.ClientKey(from, metadata.ValueFromIncomingContext(ctx, "x-forwarded-for"))
 }

@@ -1,13 +1,11 @@
-// Package gate turns a decision into an answer, the same way for HTTP, Connect and gRPC.
+// Package gate charges a call to its limits and answers it, the same way for HTTP, Connect and gRPC.
 package gate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -20,22 +18,36 @@ import (
 	"github.com/tranche/tranche/internal/answer"
 )
 
+// Limit is one policy, and how a call is charged to it.
+type Limit[Call any] struct {
+	Limiter client.Checker
+	Key     func(context.Context, Call) string
+	Cost    func(context.Context, Call) int64
+}
+
 // Gate admits calls to one server.
-type Gate struct {
-	limiter  client.Checker
+type Gate[Call any] struct {
+	limits   []Limit[Call]
+	policies policies
 	failOpen bool
 	errorLog rate.Sometimes
-	// concurrent is set while the policy is known to be a concurrency limit.
+	// concurrent is set while one of the policies is known to be a concurrency limit.
 	concurrent atomic.Bool
 }
 
-// New returns a gate. With failOpen it admits calls while the limiter is unavailable.
-func New(limiter client.Checker, failOpen bool) *Gate {
-	return &Gate{
-		limiter:  limiter,
-		failOpen: failOpen,
-		errorLog: rate.Sometimes{Interval: 10 * time.Second},
+// New returns a gate that charges all of the limits or none. The first needs a Key, and costs 1
+// unless it has a Cost. The others default to its key and cost. With failOpen the gate admits
+// calls while the limiter is unavailable. New panics if the limiters cannot be charged together.
+func New[Call any](limits []Limit[Call], failOpen bool) *Gate[Call] {
+	limiters := make([]client.Checker, len(limits))
+	for i := range limits {
+		limiters[i] = limits[i].Limiter
 	}
+	policies, err := together(limiters)
+	if err != nil {
+		panic("tranche: Config.Also: " + err.Error())
+	}
+	return &Gate[Call]{limits: limits, policies: policies, failOpen: failOpen, errorLog: rate.Sometimes{Interval: 10 * time.Second}}
 }
 
 // Answer says what to do with a call.
@@ -56,22 +68,43 @@ type Answer struct {
 }
 
 // Admit charges one call. One that goes ahead runs in [Answer.Context], and ends with [Answer.Release].
-func (g *Gate) Admit(ctx context.Context, key string, cost int64) Answer {
-	permit, decision, err := g.decide(ctx, key, cost)
+func (g *Gate[Call]) Admit(ctx context.Context, call Call) Answer {
+	checks := g.checks(ctx, call)
+	permit, decisions, err := g.decide(ctx, checks)
 	if err != nil {
 		return g.failure(ctx, err)
 	}
-	if decision.Reason == federate.ReasonUnavailable && g.failOpen {
+	parts := make([]answer.Part, len(checks))
+	for i, decision := range decisions {
+		parts[i] = answer.Part{Policy: checks[i].Policy, Concurrent: decision.Concurrent, Decision: decision}
+	}
+	deciding := answer.Deciding(parts)
+	if deciding.Decision.Reason == federate.ReasonUnavailable && g.failOpen {
 		return Answer{}
 	}
-	parts := []answer.Part{{Policy: g.limiter.Name(), Concurrent: g.concurrent.Load(), Decision: decision}}
-	result := Answer{Header: make(http.Header, 6), Decision: decision, Decided: true, permit: permit, failOpen: g.failOpen}
-	result.Code, result.Message = parts[0].Refusal()
+	result := Answer{Header: make(http.Header, 6), Decision: deciding.Decision, Decided: true, permit: permit, failOpen: g.failOpen}
+	result.Code, result.Message = deciding.Refusal()
 	answer.SetFields(result.Header, parts)
 	return result
 }
 
-func (g *Gate) failure(ctx context.Context, err error) Answer {
+func (g *Gate[Call]) checks(ctx context.Context, call Call) []client.Check {
+	checks, defaults := make([]client.Check, len(g.limits)), client.Check{Cost: 1}
+	for i, limit := range g.limits {
+		check := client.Check{Policy: limit.Limiter.Name(), Key: defaults.Key, Cost: defaults.Cost}
+		if limit.Key != nil {
+			check.Key = limit.Key(ctx, call)
+		}
+		if limit.Cost != nil {
+			check.Cost = limit.Cost(ctx, call)
+		}
+		checks[i] = check
+		defaults = checks[0]
+	}
+	return checks
+}
+
+func (g *Gate[Call]) failure(ctx context.Context, err error) Answer {
 	switch {
 	case errors.Is(err, federate.ErrNeedsPermit):
 		// The server's limiter has no Acquire, which is not the caller's fault.
@@ -83,7 +116,9 @@ func (g *Gate) failure(ctx context.Context, err error) Answer {
 		return Answer{Code: connect.CodeDeadlineExceeded, Message: context.DeadlineExceeded.Error()}
 	}
 	// The cause names internal addresses, so it is for the log and not the caller.
-	g.errorLog.Do(func() { slog.ErrorContext(ctx, "the rate limiter failed", "policy", g.limiter.Name(), "error", err) })
+	g.errorLog.Do(func() {
+		slog.ErrorContext(ctx, "the rate limiter failed", "policy", g.limits[0].Limiter.Name(), "error", err)
+	})
 	return Answer{Code: connect.CodeInternal, Message: "the rate limiter failed"}
 }
 
@@ -104,18 +139,4 @@ func (a Answer) AddTo(header http.Header) {
 			header[name] = values
 		}
 	}
-}
-
-// PeerKey is the key for a peer's "host:port". An IPv6 peer is keyed by its /64,
-// since one subscriber can use any address in it.
-func PeerKey(address string) string {
-	peer, err := netip.ParseAddrPort(address)
-	if err != nil {
-		return cmp.Or(address, "unknown")
-	}
-	ip := peer.Addr().Unmap()
-	if ip.Is4() {
-		return ip.String()
-	}
-	return netip.PrefixFrom(ip, 64).Masked().String()
 }

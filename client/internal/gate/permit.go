@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"connectrpc.com/connect"
 
@@ -11,30 +12,30 @@ import (
 	"github.com/tranche/tranche/internal/answer"
 )
 
-// decide checks a call, unless the policy has been found to need permits. Other policies
+// decide checks a call, unless a policy has been found to need permits. Other policies
 // thus pay nothing for permits, and work with an agent that has no Acquire.
-func (g *Gate) decide(ctx context.Context, key string, cost int64) (*client.Permit, federate.Decision, error) {
+func (g *Gate[Call]) decide(ctx context.Context, checks []client.Check) (*client.Permit, []federate.Decision, error) {
 	if !g.concurrent.Load() {
-		decision, err := g.limiter.Check(ctx, key, cost)
+		decisions, err := g.policies.check(ctx, checks)
 		if !errors.Is(err, federate.ErrNeedsPermit) {
-			return nil, decision, err
+			return nil, decisions, err
 		}
 		g.concurrent.Store(true)
 	}
-	permit, decision, err := client.Acquire(ctx, g.limiter, key, cost)
+	permit, decisions, err := g.policies.acquire(ctx, checks)
 	if connect.CodeOf(err) == connect.CodeUnimplemented {
 		// The agent has been rolled back to release 1.
 		g.concurrent.Store(false)
-		decision, err = g.limiter.Check(ctx, key, cost)
+		decisions, err = g.policies.check(ctx, checks)
 	}
 	if permit == nil || permit.ID() != "" {
-		return permit, decision, err
+		return permit, decisions, err
 	}
-	if cost > 0 {
+	if !slices.ContainsFunc(decisions, func(d federate.Decision) bool { return d.Concurrent }) {
 		// The policy has another algorithm now.
 		g.concurrent.Store(false)
 	}
-	return nil, decision, nil
+	return nil, decisions, nil
 }
 
 // Holds reports whether the call has a permit.
