@@ -2,7 +2,7 @@ PACKAGES  ?= ./...
 VERSION   ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build servers test test-all lint generate dist test-release clean
+.PHONY: build servers test test-all lint lint-python generate dist test-release clean
 
 # The three commands, in bin/.
 build:
@@ -32,7 +32,7 @@ RACE_TEST = GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -timeout 30m
 # machine to themselves.
 test-all: servers
 	@scripts/install cc
-	@for tool in promtool docker-compose kube-apiserver kubectl chromium strace; do scripts/install $$tool || echo "Going on without $$tool."; done
+	@for tool in promtool docker-compose kube-apiserver kubectl chromium strace python; do scripts/install $$tool || echo "Going on without $$tool."; done
 	go list -race -test -export $(PACKAGES) >/dev/null
 	@$(if $(MODELS),$(GO_TEST) $(MODELS))
 	@$(if $(THE_REST),$(RACE_TEST) $(THE_REST))
@@ -40,10 +40,16 @@ test-all: servers
 
 # The linter's cache holds absolute paths. Shared with another checkout, it reports
 # that checkout's lines without their nolint comments.
-lint:
+lint: lint-python
 	@scripts/install golangci-lint
 	go vet $(PACKAGES)
 	GOLANGCI_LINT_CACHE="$(CURDIR)/.cache/lint" .tools/golangci-lint/bin/golangci-lint run $(PACKAGES)
+
+lint-python:
+	@scripts/install python
+	.tools/python/bin/ruff check .
+	.tools/python/bin/ruff format --check clients/python
+	.tools/python/bin/python -m mypy --strict --cache-dir .cache/mypy clients/python/src
 
 # Rewrites gen/ from proto/.
 generate:
