@@ -15,10 +15,8 @@ const BlockedMessage = "access is blocked"
 
 // Part is one policy's decision about a call.
 type Part struct {
-	Policy string
-	// Concurrent marks a concurrency limit.
-	Concurrent bool
-	Decision   federate.Decision
+	Policy   string
+	Decision federate.Decision
 }
 
 // Deciding returns the part that speaks for a call with one or more. For a denied call that
@@ -76,7 +74,7 @@ func (p *Part) Refusal() (code connect.Code, message string) {
 		return connect.CodeResourceExhausted, "the rate limit is 0, so no request is allowed"
 	case decision.Reason == federate.ReasonCostTooLarge:
 		return connect.CodeResourceExhausted, "the request costs more than the rate limit allows"
-	case p.Concurrent:
+	case decision.Concurrent:
 		return connect.CodeResourceExhausted, "too many requests at once"
 	}
 	return connect.CodeResourceExhausted, "rate limit exceeded"

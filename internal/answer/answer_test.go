@@ -26,7 +26,7 @@ func TestTheFieldsListEveryPolicyAndDescribeTheDecidingOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		day, second := allowed("a day", 100, 40, time.Hour), allowed("second", 5, 4, time.Millisecond)
 		shadow, permits := allowed("trial", 1, 0, time.Second), allowed("busy", 3, 2, 0)
-		shadow.Decision.Reason, permits.Concurrent = federate.ReasonShadow, true
+		shadow.Decision.Reason, permits.Decision.Concurrent = federate.ReasonShadow, true
 		for name, c := range map[string]struct {
 			parts []answer.Part
 			// want is Retry-After, Limit, Remaining, Reset, Policy and RateLimit.

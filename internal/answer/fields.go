@@ -28,7 +28,7 @@ func SetFields(header http.Header, parts []Part) {
 		text = f.end("Ratelimit-Limit", appendAmount(text, decision.Limit))
 		text = f.end("Ratelimit-Remaining", appendAmount(text, decision.Remaining))
 		// Permits come back when work ends, so there is no time to name.
-		if !deciding.Concurrent {
+		if !decision.Concurrent {
 			text = f.end("Ratelimit-Reset", strconv.AppendInt(text, resetSeconds(decision, now), 10))
 		}
 		text = f.end("Ratelimit-Policy", appendQuotas(text, parts))
@@ -52,7 +52,7 @@ func appendQuotas(text []byte, parts []Part) []byte {
 	for i := range parts {
 		if p := &parts[i]; hasBudget(&p.Decision) {
 			text = appendAmount(append(appendItem(text, start, p.Policy), ";q="...), p.Decision.Limit)
-			if p.Concurrent {
+			if p.Decision.Concurrent {
 				text = append(text, `;qu="concurrent-requests"`...)
 			}
 		}
@@ -65,7 +65,7 @@ func appendRemainders(text []byte, parts []Part, now time.Time) []byte {
 	for i := range parts {
 		if p := &parts[i]; hasBudget(&p.Decision) {
 			text = appendAmount(append(appendItem(text, start, p.Policy), ";r="...), p.Decision.Remaining)
-			if !p.Concurrent {
+			if !p.Decision.Concurrent {
 				text = strconv.AppendInt(append(text, ";t="...), resetSeconds(&p.Decision, now), 10)
 			}
 		}

@@ -76,7 +76,7 @@ func (g *Gate[Call]) Admit(ctx context.Context, call Call) Answer {
 	}
 	parts := make([]answer.Part, len(checks))
 	for i, decision := range decisions {
-		parts[i] = answer.Part{Policy: checks[i].Policy, Concurrent: decision.Concurrent, Decision: decision}
+		parts[i] = answer.Part{Policy: checks[i].Policy, Decision: decision}
 	}
 	deciding := answer.Deciding(parts)
 	if deciding.Decision.Reason == federate.ReasonUnavailable && g.failOpen {
