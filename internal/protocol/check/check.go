@@ -70,4 +70,6 @@ const (
 	FromHolder Source = iota
 	FromPool
 	FromEscrow
+	// FromBoth is a partial call that the pool began to pay, and the holder finished.
+	FromBoth
 )

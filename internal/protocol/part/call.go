@@ -189,10 +189,11 @@ func (h *Holder) conclude(env *Env, call *Call, reason check.Reason) {
 
 // pay adds a cost from the holder's own part to what a call has taken.
 func (h *Holder) pay(env *Env, call *Call, cost int64) {
-	if receipt := h.spend(env, cost); call.Verdict.Receipt.Taken == 0 {
-		call.Verdict.Receipt = receipt
-	} else {
-		call.Verdict.Receipt.Taken += cost
+	switch own, receipt := h.spend(env, cost), &call.Verdict.Receipt; {
+	case receipt.Taken == 0:
+		*receipt = own
+	case cost > 0:
+		receipt.Taken, receipt.From = receipt.Taken+cost, check.FromBoth
 	}
 }
 

@@ -147,3 +147,30 @@ func TestAPermitsPartIsKeptWhenAShorterLeaseLapses(t *testing.T) {
 type sleeper struct{}
 
 func (sleeper) Wake() {}
+
+// A ledger that lacks some of a refunded call's debt takes a later call's instead, and so
+// frees credit that was spent less than a window ago.
+func TestASlidingRefundGoesToTheLedgerWithAllOfItsCallsDebt(t *testing.T) {
+	var h part.Holder
+	env := newEnv(newPolicy(coordinator.SlidingWindow, 10, 10*time.Second), part.Allowance{})
+	h.CatchUp(env)
+	var debit *part.Call
+	for _, ask := range []check.Ask{{Cost: 1}, {Cost: 1}, {Cost: 8, Partial: true}} {
+		call, _ := h.Take(env, ask, false)
+		call.Waker, debit = sleeper{}, &call
+		h.Wait(debit)
+	}
+	h.Request(env)
+	nowMs := env.Link.Clock.Span(env.Now).LatestMs
+	h.Accept(env, &coordinator.StockReply{
+		Outcome: coordinator.Served, NowMs: nowMs, LeaseMs: env.Policy.LeaseMs(), Charged: 8, Granted: 2, Most: 2,
+		Pool: 8, Debts: []coordinator.Debt{{Amount: 8, BackAtMs: nowMs + 10_000}},
+	})
+	if undone := h.Undo(env, debit.Verdict.Receipt, 8); undone != 8 {
+		t.Fatalf("the pool paid 6 of the debit and the holder's part 2, and %d were undone", undone)
+	}
+	request, _ := h.Request(env)
+	if len(request.Refunds) != 1 || request.Refunds[0].Amount != 8 || len(request.Debts) != 1 || request.Debts[0].Amount != 2 {
+		t.Errorf("the refunds %+v go with the debts %+v, want 8 with the 2 that the ledger lacks", request.Refunds, request.Debts)
+	}
+}

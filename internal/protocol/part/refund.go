@@ -2,6 +2,7 @@ package part
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/check"
@@ -113,6 +114,12 @@ func (h *Holder) refundToPool(env *Env, r refund) (queued bool) {
 	}
 	l.refunds = append(l.refunds, r)
 	return true
+}
+
+// refundsOwnDebt reports whether a sliding window's refund is for debt that may still be here.
+// That debt must go to the ledger with it, or the ledger would take off a later call's instead.
+func (l *lease) refundsOwnDebt(env *Env) bool {
+	return env.is(coordinator.SlidingWindow) && slices.ContainsFunc(l.refunds, func(r refund) bool { return r.From == check.FromBoth })
 }
 
 // regainedBy is the most that the whole bucket can gain between two readings.

@@ -90,7 +90,7 @@ func (h *Holder) handOver(env *Env, r *coordinator.StockRequest, keep int64) int
 	amount := max(h.owed.Amount-h.allowance-keep, 0)
 	// While the pool can replace them, spent credits are better there: the pool is larger, so it refills faster.
 	replaceable := l.forecast.free(env.Now) >= h.owed.Amount+h.headroom(env)
-	if keep == 0 && l.part > 0 || env.Leaving || replaceable || env.refill() > longestKeptDebt || h.allowanceIsLow(env) {
+	if keep == 0 && l.part > 0 || env.Leaving || replaceable || env.refill() > longestKeptDebt || h.allowanceIsLow(env) || l.refundsOwnDebt(env) {
 		amount = h.owed.Amount
 		keep -= min(max(amount-(live-keep), 0), keep)
 	}
