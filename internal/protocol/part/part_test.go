@@ -174,3 +174,24 @@ func TestASlidingRefundGoesToTheLedgerWithAllOfItsCallsDebt(t *testing.T) {
 		t.Errorf("the refunds %+v go with the debts %+v, want 8 with the 2 that the ledger lacks", request.Refunds, request.Debts)
 	}
 }
+
+// The ledger has no debt for a call that the escrow counted, so it would take a later call's.
+func TestASlidingRefundOfADrawnCallStaysOutOfTheLedger(t *testing.T) {
+	var h part.Holder
+	env := newEnv(newPolicy(coordinator.SlidingWindow, 60, time.Minute), part.Allowance{Credits: 10, Shared: true})
+	h.CatchUp(env)
+	call, outcome := h.Take(env, check.Ask{Cost: 3}, false)
+	if outcome != part.MustDraw {
+		t.Fatalf("the call's outcome is %v, want a draw", outcome)
+	}
+	h.Drawn(env, &call, &coordinator.StockReply{Charged: 3, Pool: 10, Debts: []coordinator.Debt{{Amount: 3}}})
+	if refunded := h.Refund(env, 2); refunded != 2 {
+		t.Fatalf("%d of 2 were refunded", refunded)
+	}
+	env.Allowance = part.Allowance{}
+	h.CatchUp(env)
+	h.Plan(env)
+	if request, _ := h.Request(env); len(request.Refunds) > 0 || len(request.Debts) != 1 || request.Debts[0].Amount != 1 {
+		t.Errorf("a recall hands over the debts %+v and the refunds %+v, want only a debt of 1", request.Debts, request.Refunds)
+	}
+}

@@ -88,8 +88,14 @@ func (h *Holder) Refund(env *Env, amount int64) (refunded int64) {
 	memory := env.Policy.Memory()
 	for refunded < amount && len(h.spent.ticks) > 0 {
 		last := h.spent.ticks[len(h.spent.ticks)-1]
-		earliest := last.backAt.Add(-memory - memory/ticksPerWindow)
-		undone := h.Undo(env, check.Receipt{Taken: last.amount, At: earliest}, amount-refunded)
+		receipt := check.Receipt{Taken: last.amount, At: last.backAt.Add(-memory - memory/ticksPerWindow)}
+		if h.drawn != nil {
+			// The ledger has no debt for what the escrow counted, and would take off a later call's.
+			if index, found := h.drawn.find(last.backAt); found {
+				receipt.Taken, receipt.From = min(last.amount, h.drawn.ticks[index].amount), check.FromEscrow
+			}
+		}
+		undone := h.Undo(env, receipt, amount-refunded)
 		if undone == 0 {
 			break
 		}
