@@ -36,7 +36,7 @@ type ownPart struct {
 // leaseEnd is how long a lease may be used. The margin covers drift, and a next store whose clock is a little ahead.
 func leaseEnd(sent clock.Mono, reply *coordinator.StockReply) clock.Mono {
 	lease := time.Duration(reply.LeaseMs) * time.Millisecond
-	return sent.Add(lease - lease/driftParts - min(lease/8, coordinator.FenceMarginMs*time.Millisecond))
+	return sent.Add(clock.Shrink(lease) - min(lease/8, coordinator.FenceMarginMs*time.Millisecond))
 }
 
 // Take leaves to the policy's meter a call that needs no trip, or whose trip fails.

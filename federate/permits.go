@@ -13,9 +13,6 @@ import (
 	"github.com/tranche/tranche/internal/protocol/clock"
 )
 
-// Clocks are assumed to run within one part in this many of each other.
-const driftParts = 2000
-
 var errPermitOver = fmt.Errorf("%w: it has expired, or was released", ErrUnknownPermit)
 
 // Of the reasons of a permit's holds, one for less than a TTL outranks the others.
@@ -147,7 +144,7 @@ func (p *permit) furthest() (until clock.Mono, reason Reason) {
 func (p *permit) describe() Permit {
 	nowMs := p.home.uplink.EarliestMs()
 	left := max(p.expiresAt.Sub(p.home.uplink.Now()), 0)
-	return Permit{ID: p.id, ExpiresAtMs: nowMs + (left - left/driftParts).Milliseconds(), ExpiresIn: left, Reason: p.reason}
+	return Permit{ID: p.id, ExpiresAtMs: nowMs + clock.Shrink(left).Milliseconds(), ExpiresIn: left, Reason: p.reason}
 }
 
 // expire runs at an expiry that the permit once had.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/booking"
+	"github.com/tranche/tranche/internal/protocol/clock"
 	"github.com/tranche/tranche/regional"
 )
 
@@ -52,7 +53,7 @@ func (p *permit) handOver() {
 func (s *stored) describePermit() Permit {
 	left := time.Duration(max(s.Permit.EndsMs-s.group.uplink.LatestMs(), 0)) * time.Millisecond
 	return Permit{
-		ID: booking.FormatID(booking.OfPermit, s.id), ExpiresAtMs: s.Permit.EndsMs, ExpiresIn: left - left/driftParts, Reason: Reason(s.Permit.Reason),
+		ID: booking.FormatID(booking.OfPermit, s.id), ExpiresAtMs: s.Permit.EndsMs, ExpiresIn: clock.Shrink(left), Reason: Reason(s.Permit.Reason),
 	}
 }
 

@@ -90,8 +90,7 @@ func (d *desk) env() *part.SeatEnv {
 	t, u := d.table, d.table.uplink
 	env := &part.SeatEnv{Policy: t.usual.Load().settings.Stock, Now: u.Now(), Random: rand.Uint64}
 	if calls, _ := t.counts.Warm(); d.called.Swap(false) || calls != d.warmCalls {
-		const idleRefills = 64
-		d.warmCalls, d.wantedUntil = calls, env.Now.Add(min(env.Policy.Refill(), time.Hour/idleRefills)*idleRefills)
+		d.warmCalls, d.wantedUntil = calls, env.Now.Add(seat.IdleAfter(env.Policy.Refill()))
 	}
 	env.Wanted = env.Now < d.wantedUntil && !t.closed.Load() && env.Policy.Seats.Terms.SetAside > 0
 	if u.HasStockCounter() {

@@ -21,6 +21,12 @@ const (
 	nsPerMs    = int64(time.Millisecond)
 )
 
+// Stretch returns a wait on this process's clock that surely lasts d on the coordinator's.
+func Stretch(d time.Duration) time.Duration { return d + d/(driftParts-1) + 1 }
+
+// Shrink returns a time that surely passes on either clock while d passes on the other.
+func Shrink(d time.Duration) time.Duration { return d - d/driftParts }
+
 // Bounds hold the coordinator's clock, and come from replies and the monotonic clock
 // alone. The zero value knows nothing.
 type Bounds struct {

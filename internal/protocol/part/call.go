@@ -167,7 +167,7 @@ func (h *Holder) conclude(env *Env, call *Call, reason check.Reason) {
 	v.Reason, v.Limit, v.Remaining = reason, env.Size, h.elsewhere+max(h.unspent(), 0)
 	wholeAt := h.wholeAt
 	if h.owed.Amount > 0 {
-		wholeAt = max(wholeAt, min(h.owed.fallsTo(0, h.perNs), env.Now.Add(stretched(env.refill()))).Add(env.handover()))
+		wholeAt = max(wholeAt, min(h.owed.fallsTo(0, h.perNs), env.Now.Add(clock.Stretch(env.refill()))).Add(env.handover()))
 	}
 	switch reason {
 	case check.OverLimit:
@@ -176,7 +176,7 @@ func (h *Holder) conclude(env *Env, call *Call, reason check.Reason) {
 	case check.Fenced:
 		if v.Remaining, v.RetryAfter = h.available(env), h.lease.opensAt.Sub(env.Now); env.is(coordinator.TokenBucket) {
 			wholeAt = h.lease.opensAt.Add(env.refill())
-			v.RetryAfter += time.Duration(float64(stretched(env.refill())) * float64(min(call.Cost, env.Size)) / float64(max(env.Size, 1)))
+			v.RetryAfter += time.Duration(float64(clock.Stretch(env.refill())) * float64(min(call.Cost, env.Size)) / float64(max(env.Size, 1)))
 		}
 	case check.TooManyKeys:
 		v.RetryAfter = aloneLasts

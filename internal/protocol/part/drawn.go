@@ -58,8 +58,8 @@ func Draw(env *Env, seat coordinator.HolderID, cost int64) coordinator.StockRequ
 	r.Stock.Policy = fmt.Sprintf("%x/%x", uint64(ledger.HashOf(r.Stock.Policy)), uint64(seat))
 	r.Terms.Limit, r.Calls = env.Allowance.Credits, []coordinator.Calls{{Cost: cost, Count: 1}}
 	// The escrow counts by its own clock, which may be fast.
-	r.RefillUs = stretched(env.refill()).Microseconds() + 1
-	r.Stock.WindowMs = min(stretched(env.Policy.Window).Milliseconds()+1, stock.MaxRefill.Milliseconds())
+	r.RefillUs = clock.Stretch(env.refill()).Microseconds() + 1
+	r.Stock.WindowMs = min(clock.Stretch(env.Policy.Window).Milliseconds()+1, stock.MaxRefill.Milliseconds())
 	return r
 }
 

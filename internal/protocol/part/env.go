@@ -11,12 +11,8 @@ import (
 	"github.com/tranche/tranche/internal/protocol/wallet"
 )
 
-const (
-	// Trips for one key leave at least this far apart, however near the store.
-	shortestPace = 20 * time.Millisecond
-	// Clocks run within one part in this many of each other.
-	driftParts = 2000
-)
+// Trips for one key leave at least this far apart, however near the store.
+const shortestPace = 20 * time.Millisecond
 
 // Policy is what holders read of a policy. It never changes.
 type Policy struct {
@@ -31,7 +27,7 @@ func (p *Policy) Memory() time.Duration {
 	if p.Algorithm != coordinator.SlidingWindow {
 		return 0
 	}
-	return stretched(p.Window)
+	return clock.Stretch(p.Window)
 }
 
 func (p *Policy) request(key string, id coordinator.HolderID) coordinator.StockRequest {
@@ -81,18 +77,15 @@ func (e *Env) perNs(part, refillUs int64) float64 {
 	if !e.is(coordinator.TokenBucket) || part == 0 {
 		return 0
 	}
-	return float64(part) / float64(stretched(microseconds(refillUs)))
+	return float64(part) / float64(clock.Stretch(microseconds(refillUs)))
 }
 
 func milliseconds(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 func microseconds(us int64) time.Duration { return time.Duration(us) * time.Microsecond }
 
-// stretched is a wait on this process's clock that surely lasts d on the coordinator's.
-func stretched(d time.Duration) time.Duration { return d + d/(driftParts-1) + 1 }
-
 // usableFor is how long after its request left a lease may be used. The margin covers
 // drift, and a next store whose clock is a little ahead.
 func usableFor(leaseMs int64) time.Duration {
 	lease := milliseconds(leaseMs)
-	return lease - lease/driftParts - min(lease/8, milliseconds(coordinator.FenceMarginMs))
+	return clock.Shrink(lease) - min(lease/8, milliseconds(coordinator.FenceMarginMs))
 }

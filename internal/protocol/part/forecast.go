@@ -35,7 +35,7 @@ func newForecast(env *Env, reply *coordinator.StockReply, sent clock.Mono) forec
 	}
 	for _, d := range reply.Debts {
 		if f.owed.Add(d); d.BackAtMs > 0 {
-			f.owed.ticks = append(f.owed.ticks, tick{sent.Add(stretched(milliseconds(d.BackAtMs - reply.NowMs))), d.Amount})
+			f.owed.ticks = append(f.owed.ticks, tick{sent.Add(clock.Stretch(milliseconds(d.BackAtMs - reply.NowMs))), d.Amount})
 		}
 	}
 	return f
@@ -89,7 +89,7 @@ func (h *Holder) retryAt(env *Env, cost int64) clock.Mono {
 	at = min(at, max(h.lease.forecast.fitsAt(env, cost), env.Now.Add(pace)))
 	at = min(at, h.fitsTogetherAt(env, cost))
 	// At worst the whole stock is spent, in parts that have yet to go back.
-	worst := stretched(env.refill()) + handover
+	worst := clock.Stretch(env.refill()) + handover
 	if env.is(coordinator.TokenBucket) {
 		worst = longestSilence + 2*pace + time.Duration(float64(worst)*float64(cost)/float64(max(env.Size, 1)))
 	}
@@ -133,9 +133,9 @@ func (h *Holder) estimate(env *Env) {
 	}
 	h.wholeAt = env.Now
 	if f.owed.Amount > 0 {
-		h.wholeAt = min(f.owed.fallsTo(0, f.perNs), env.Now.Add(stretched(env.refill())+env.handover())).Add(f.lag)
+		h.wholeAt = min(f.owed.fallsTo(0, f.perNs), env.Now.Add(clock.Stretch(env.refill())+env.handover())).Add(f.lag)
 	}
 	if f.elsewhere > f.awaited || l.step != nil && len(l.step.request.Debts) > 0 {
-		h.wholeAt = max(h.wholeAt, env.Now.Add(stretched(env.refill())+env.handover()))
+		h.wholeAt = max(h.wholeAt, env.Now.Add(clock.Stretch(env.refill())+env.handover()))
 	}
 }

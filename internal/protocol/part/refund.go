@@ -130,7 +130,7 @@ func (l *lease) refundsOwnDebt(env *Env) bool {
 
 // regainedBy is the most that the whole bucket can gain between two readings.
 func regainedBy(env *Env, from, to clock.Mono) float64 {
-	return stock.Regained(env.Size, stretched(to.Sub(from)).Microseconds()+2000, max(env.RefillUs, 1))
+	return stock.Regained(env.Size, clock.Stretch(to.Sub(from)).Microseconds()+2000, max(env.RefillUs, 1))
 }
 
 // takeRefunds moves refunds into a request. One for a bucket's unseen admission is cut by all

@@ -89,7 +89,7 @@ func (s *Sitter) CountedIn(epoch coordinator.Epoch) bool { return slices.Contain
 
 // Pause ends a key's allowance for a time.
 func (s *Sitter) Pause(key coordinator.KeyHash, now clock.Mono, pauseMs int64) {
-	until := now.Add(stretched(milliseconds(pauseMs)))
+	until := now.Add(clock.Stretch(milliseconds(pauseMs)))
 	if _, known := s.paused[key]; !known && len(s.paused) >= maxPaused {
 		s.pausedUntil = max(s.pausedUntil, until)
 		return
@@ -193,7 +193,7 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 		chore.Keys = append(chore.Keys, recall.Key)
 	}
 	if reply.PauseMs > 0 {
-		chore.AllKeys, s.clearedUntil = env.Now >= s.clearedUntil, max(s.clearedUntil, env.Now.Add(stretched(milliseconds(reply.PauseMs))))
+		chore.AllKeys, s.clearedUntil = env.Now >= s.clearedUntil, max(s.clearedUntil, env.Now.Add(clock.Stretch(milliseconds(reply.PauseMs))))
 		s.pausedUntil = max(s.pausedUntil, s.clearedUntil)
 	}
 	if reply.LeaseMs > 0 {

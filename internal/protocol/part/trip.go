@@ -7,6 +7,7 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/check"
+	"github.com/tranche/tranche/internal/protocol/clock"
 	"github.com/tranche/tranche/internal/protocol/holder"
 	"github.com/tranche/tranche/internal/protocol/stock"
 )
@@ -166,7 +167,7 @@ func (h *Holder) Accept(env *Env, reply *coordinator.StockReply) {
 	case reply.Outcome == coordinator.Fenced:
 		// The fence counts everything as spent, so the step's debts no longer matter.
 		env.Tally.Fences++
-		l.step, l.unconfirmed, l.opensAt = nil, 0, env.Now.Add(stretched(milliseconds(reply.PauseMs)))
+		l.step, l.unconfirmed, l.opensAt = nil, 0, env.Now.Add(clock.Stretch(milliseconds(reply.PauseMs)))
 		h.refuse(env, check.Fenced, min(refusalLasts, milliseconds(reply.PauseMs)))
 	case reply.Outcome == coordinator.TooManyKeys:
 		l.step, l.part = nil, 0
@@ -175,7 +176,7 @@ func (h *Holder) Accept(env *Env, reply *coordinator.StockReply) {
 		l.retryAt = env.Now.Add(refusalLasts)
 		// A step this old can be dropped: its lease has ended, the ledger has counted the whole
 		// part as spent, and that credit has come back.
-		if env.Now.Sub(l.step.firstAt) > stretched(env.refill()+2*milliseconds(env.Policy.LeaseMs())) {
+		if env.Now.Sub(l.step.firstAt) > clock.Stretch(env.refill()+2*milliseconds(env.Policy.LeaseMs())) {
 			l.step, l.unconfirmed = nil, 0
 		}
 		h.refuse(env, check.Unavailable, refusalLasts)

@@ -65,11 +65,15 @@ func (k *Keeper) Trips(env *Env) Plan {
 // NoteCall keeps the seats of a policy whose calls are all served from leases.
 func (k *Keeper) NoteCall(env *Env) { k.lastCall, k.called = env.Now, true }
 
+// IdleAfter is how long a policy keeps its seats with no call, given its window or its time to refill.
+func IdleAfter(window time.Duration) time.Duration {
+	return min(window, time.Hour/idleWindows) * idleWindows
+}
+
 // wanted reports whether the policy should have seats. An outage does not count as
 // idleness, since seats given up in one could not be taken again.
 func (k *Keeper) wanted(env *Env) bool {
-	idleAfter := min(env.Policy.Period.Length(), time.Hour/idleWindows) * idleWindows
-	return k.called && !k.leaving && env.Policy.Terms.SetAside > 0 && (env.Link.Down || env.Now.Sub(k.lastCall) < idleAfter)
+	return k.called && !k.leaving && env.Policy.Terms.SetAside > 0 && (env.Link.Down || env.Now.Sub(k.lastCall) < IdleAfter(env.Policy.Period.Length()))
 }
 
 // Tick does what the passing of time, or a change of policy, calls for.
