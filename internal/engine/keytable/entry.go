@@ -30,6 +30,7 @@ type entry struct {
 	// mu guards the rest.
 	revision uint8
 	flags    entryFlags
+	place    uplink.Place
 	wakeTick uint32
 	mu       sync.Mutex
 	cycle    *cycle
@@ -39,9 +40,7 @@ type entry struct {
 type entryFlags uint8
 
 const (
-	queuedUrgent entryFlags = 1 << iota
-	queuedLater
-	timed
+	timed entryFlags = 1 << iota
 	timedExactly
 	evicted
 	// unfinished: the entry is evicted, and on the uplink's list of leavers.
@@ -122,7 +121,7 @@ func (e *entry) unlockQuietly(env *holder.Env, mayQueue bool) (queued bool) {
 	if plan.Trip && !mayQueue {
 		plan.Wake = env.Now
 	} else if plan.Trip {
-		if queued = e.enqueue(plan.Urgent); queued && plan.Unhurried {
+		if queued = e.place.Enqueue(t.lane, e, plan.Urgent); queued && plan.Unhurried {
 			t.uplink.KickSoon()
 			queued = false
 		}
@@ -141,19 +140,6 @@ func (e *entry) unlockQuietly(env *holder.Env, mayQueue bool) (queued bool) {
 	e.mu.Unlock()
 	envs.Put(env)
 	return queued
-}
-
-func (e *entry) enqueue(urgent bool) bool {
-	flag := queuedLater
-	if urgent {
-		flag = queuedUrgent
-	}
-	if e.flags&(flag|queuedUrgent) != 0 {
-		return false
-	}
-	e.flags |= flag
-	e.cycle.lane.Enqueue(e, urgent)
-	return true
 }
 
 func (e *entry) wakeExactly(after time.Duration) {
@@ -197,7 +183,7 @@ func (e *entry) take(ask check.Ask, waits *meter.WaitSet) (result meter.Taken, w
 		}
 	}
 	backlog := uplink.Short
-	if !decided && e.flags&queuedUrgent == 0 {
+	if !decided && !e.place.Urgent() {
 		backlog = e.cycle.lane.Backlog()
 	}
 	if backlog == uplink.Full {
@@ -221,7 +207,7 @@ func (e *entry) take(ask check.Ask, waits *meter.WaitSet) (result meter.Taken, w
 	e.holder.Wait(call)
 	if !env.Link.Clock.Known() {
 		// The holder plans nothing yet, and the queue is held until the first reply.
-		e.enqueue(true)
+		e.place.Enqueue(e.cycle.lane, e, true)
 	}
 	e.unlockQuietly(env, true)
 	return meter.Taken{}, waiting, true
@@ -250,7 +236,7 @@ func (e *entry) ExpectRefunds(change int32) {
 // Requests implements [uplink.Leaser].
 func (e *entry) Requests(requests []wallet.Request) []wallet.Request {
 	env := e.lock()
-	e.flags &^= queuedUrgent | queuedLater
+	e.place.Clear()
 	all := e.holder.Requests(env, requests)
 	if e.cycle.hasAllowances(env.Budget) {
 		e.cycle.allowances.Mark(all[len(requests):])

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/engine/uplink"
 	"github.com/tranche/tranche/internal/protocol/clock"
 	"github.com/tranche/tranche/internal/protocol/ledger"
 	"github.com/tranche/tranche/internal/protocol/part"
@@ -21,6 +22,7 @@ type entry struct {
 	// errands is nil while the entry waits for nothing.
 	errands *errands
 	flags   flags
+	place   uplink.Place
 	stripe  uint8
 }
 
@@ -33,8 +35,6 @@ const (
 	counted
 	// listed says that recalls find the entry, so that it may have an allowance.
 	listed
-	queuedUrgent
-	queuedLater
 	gone
 )
 
@@ -98,7 +98,7 @@ func (e *entry) unlock(env *part.Env, kick bool) {
 		e.holder.Abandon(env)
 	}
 	plan := e.holder.Plan(env)
-	queued := plan.Trip && e.enqueue(plan.Urgent)
+	queued := plan.Trip && e.place.Enqueue(t.lane, e, plan.Urgent)
 	e.finishErrands(env, plan.WakeAt)
 	if e.errands == nil && e.holder.Empty() && (env.Leaving || !e.holder.Refundable()) {
 		e.leave()
@@ -126,19 +126,6 @@ func (t *Table) noteClock(env *part.Env) {
 	if moved := time.Duration(epochNs - t.epochNs.Load()); moved.Abs() > 2*time.Millisecond {
 		t.epochNs.Store(epochNs)
 	}
-}
-
-func (e *entry) enqueue(urgent bool) (queued bool) {
-	flag := queuedLater
-	if urgent {
-		flag = queuedUrgent
-	}
-	if e.flags&(flag|queuedUrgent) != 0 {
-		return false
-	}
-	e.flags |= flag
-	e.terms.table.lane.Enqueue(e, urgent)
-	return true
 }
 
 // finishErrands sets the timer, and tells a chore that the entry has settled.
@@ -191,7 +178,7 @@ func (e *entry) leave() {
 // Requests implements [uplink.Leaser].
 func (e *entry) Requests(requests []wallet.Request) []wallet.Request {
 	e.step(func(env *part.Env) {
-		e.flags &^= queuedUrgent | queuedLater
+		e.place.Clear()
 		if request, due := e.holder.Request(env); due {
 			requests = append(requests, wallet.ForStock(&request, wallet.Direct))
 		}

@@ -26,8 +26,8 @@ func (u *Uplink) NewLane(policy string) *Lane {
 	return &Lane{uplink: u, policy: policy, urgent: queue{perTurn: urgentPerTurn}, later: queue{perTurn: laterPerTurn}, jammedFrom: clock.Never}
 }
 
-// Enqueue queues a leaser for the next Kick. It is urgent if calls depend on it. The
-// leaser keeps itself from being queued again before it is asked for its requests.
+// Enqueue queues a leaser for the next Kick. It is urgent if calls depend on it. It does
+// not check whether the leaser is already queued; a [Place] does.
 func (l *Lane) Enqueue(leaser Leaser, urgent bool) {
 	d, q := &l.uplink.trips, &l.later
 	d.mu.Lock()
@@ -37,6 +37,35 @@ func (l *Lane) Enqueue(leaser Leaser, urgent bool) {
 	}
 	d.turns.add(q, queued{leaser, l.uplink.Now()})
 }
+
+// Place remembers which of a lane's two queues a leaser is in. The leaser guards it with its
+// own lock, and clears it when it is asked for its requests. The zero value is in neither.
+type Place uint8
+
+const (
+	inLater Place = iota + 1
+	inUrgent
+)
+
+// Enqueue queues the leaser unless it is already as far forward, and reports whether it did.
+func (p *Place) Enqueue(l *Lane, leaser Leaser, urgent bool) (queued bool) {
+	wanted := inLater
+	if urgent {
+		wanted = inUrgent
+	}
+	if *p >= wanted {
+		return false
+	}
+	*p = wanted
+	l.Enqueue(leaser, urgent)
+	return true
+}
+
+// Urgent reports whether the leaser is in the urgent queue.
+func (p *Place) Urgent() bool { return *p == inUrgent }
+
+// Clear lets the leaser be queued again.
+func (p *Place) Clear() { *p = 0 }
 
 // Backlog says what a call that needs another place in a lane should expect.
 type Backlog uint8
