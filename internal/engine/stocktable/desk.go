@@ -231,7 +231,7 @@ func (d *desk) Requests(requests []wallet.Request) []wallet.Request {
 		return requests
 	}
 	if request, due := d.sitter.Request(d.env()); due {
-		requests = append(requests, wallet.ForStock(&request, wallet.Direct))
+		requests = append(requests, wallet.Request{Stock: &request})
 	}
 	return requests
 }

@@ -48,7 +48,7 @@ func (d *draw) Requests(requests []wallet.Request) []wallet.Request {
 	if d.ended {
 		return requests
 	}
-	return append(requests, wallet.ForStock(&d.request, wallet.ToCounter))
+	return append(requests, wallet.Request{Stock: &d.request, Route: wallet.ToCounter})
 }
 
 // Accept implements [uplink.Leaser].

@@ -180,7 +180,7 @@ func (e *entry) Requests(requests []wallet.Request) []wallet.Request {
 	e.step(func(env *part.Env) {
 		e.place.Clear()
 		if request, due := e.holder.Request(env); due {
-			requests = append(requests, wallet.ForStock(&request, wallet.Direct))
+			requests = append(requests, wallet.Request{Stock: &request})
 		}
 	})
 	return requests

@@ -51,8 +51,8 @@ func (x *escrowClient) lease(ctx context.Context, requests []wallet.Request) []w
 func (x *escrowClient) conclude(ctx context.Context, requests []wallet.Request, replies []wallet.Reply, err error) []wallet.Reply {
 	if err != nil && ctx.Err() == nil && !x.down.Swap(true) {
 		x.uplink.log.Warn("the escrow is unreachable, so leases go straight to the coordinator", "error", err)
-		like := requests[0].Request
-		x.uplink.running.Go(func() { x.awaitRecovery(ctx, like) })
+		look := lookLike(&requests[0])
+		x.uplink.running.Go(func() { x.awaitRecovery(ctx, look) })
 	}
 	if err != nil {
 		return wallet.Lost(len(requests))
@@ -60,11 +60,19 @@ func (x *escrowClient) conclude(ctx context.Context, requests []wallet.Request, 
 	return replies
 }
 
-// awaitRecovery looks at a balance until the escrow answers.
-func (x *escrowClient) awaitRecovery(ctx context.Context, like coordinator.Request) {
+// lookLike returns a request that changes nothing, for the part of the escrow that has r's key.
+// A stock has no window, so its look names one that is long over.
+func lookLike(r *wallet.Request) coordinator.Request {
+	if r.Stock != nil {
+		return coordinator.Request{Policy: r.Stock.Stock.Policy, Key: r.Stock.Key, Window: coordinator.Window{EndMs: 1}, Holder: 1}
+	}
+	return coordinator.Request{Policy: r.Policy, Key: r.Key, Window: r.Window, Holder: 1}
+}
+
+// awaitRecovery sends a look until the escrow answers.
+func (x *escrowClient) awaitRecovery(ctx context.Context, look coordinator.Request) {
 	ticker := time.NewTicker(escrowRetryEvery)
 	defer ticker.Stop()
-	look := coordinator.Request{Policy: like.Policy, Key: like.Key, Window: like.Window, Holder: 1}
 	for {
 		select {
 		case <-ctx.Done():

@@ -34,13 +34,9 @@ type Request struct {
 	Spare int64
 	// Pool, if above zero, is the balance to keep. Otherwise that follows from Want.
 	Pool int64
-	// Stock, if set, is sent in place of all the above. It never goes ViaEscrow.
+	// Stock is set if the request is for a key or a seat with no fixed window. Of the other
+	// fields only Route then counts, and it is never ViaEscrow.
 	Stock *coordinator.StockRequest
-}
-
-// ForStock wraps a stock's request. Its names are also those of a plain request that only looks.
-func ForStock(r *coordinator.StockRequest, route Route) Request {
-	return Request{Request: coordinator.Request{Policy: r.Stock.Policy, Key: r.Key, Window: coordinator.Window{EndMs: 1}}, Route: route, Stock: r}
 }
 
 // Bytes is what the request counts against a batch's size.
