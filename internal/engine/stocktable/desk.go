@@ -2,6 +2,7 @@ package stocktable
 
 import (
 	"context"
+	"iter"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -31,25 +32,10 @@ type desk struct {
 	sitter part.Sitter
 	// byHash finds the entries that may have an allowance. Of keys with one hash, only one does.
 	byHash map[coordinator.KeyHash]*entry
-	chores []*chore
 	queued bool
 	// The seat is kept until wantedUntil. warmCalls is the count at the last tick.
 	wantedUntil clock.Mono
 	warmCalls   int64
-}
-
-// chore is a [part.Chore] under way.
-type chore struct {
-	*part.Chore
-	desk *desk
-	// left counts the entries that have yet to settle, and the walk over them.
-	left atomic.Int64
-}
-
-func (c *chore) finishOne() {
-	if c.left.Add(-1) == 0 {
-		c.desk.wake()
-	}
 }
 
 func (d *desk) init(t *Table) {
@@ -107,18 +93,13 @@ func (d *desk) tick() (busy bool) {
 	}
 	d.mu.Lock()
 	env := d.env()
-	for len(d.chores) > 0 && d.chores[0].left.Load() == 0 {
-		d.sitter.Done(d.chores[0].Chore)
-		d.chores = slices.Delete(d.chores, 0, 1)
-	}
-	due, job := d.sitter.Tick(env)
+	due, chore := d.sitter.Tick(env)
 	if due = due && !d.queued && !t.uplink.Link().Down; due {
 		d.queued = true
 		d.lane.Enqueue(d, true)
 	}
-	sitter, _ := d.sitter.Seat()
-	busy = sitter != 0 || !t.closed.Load() && (env.Wanted || !d.sitter.Idle())
-	d.unlock(env, job)
+	busy = d.sitter.Seated() || !t.closed.Load() && (env.Wanted || !d.sitter.Idle())
+	d.unlock(env, chore)
 	if env.Wanted && env.Counter.Shared {
 		t.uplink.LearnCounter(d.wake)
 	}
@@ -129,56 +110,40 @@ func (d *desk) tick() (busy bool) {
 }
 
 // unlock starts a chore, if there is one.
-func (d *desk) unlock(env *part.SeatEnv, job *part.Chore) {
+func (d *desk) unlock(env *part.SeatEnv, chore *part.Chore) {
 	d.until.Store(int64(d.sitter.Until(env.Policy)))
-	if job == nil {
+	if chore == nil {
 		d.mu.Unlock()
 		return
 	}
-	c := &chore{Chore: job, desk: d}
-	c.left.Store(1)
-	d.chores = append(d.chores, c)
 	var entries []*entry
-	for _, hash := range job.Keys {
+	for _, hash := range chore.Keys {
 		if e := d.byHash[hash]; e != nil {
 			entries = append(entries, e)
 		}
 	}
 	d.mu.Unlock()
-	if job.AllKeys {
-		d.table.uplink.Go(func(context.Context) { c.visit(d.table.each) })
+	if chore.AllKeys {
+		d.table.uplink.Go(func(context.Context) { d.visit(chore, d.table.each) })
 	} else {
-		c.visit(slices.Values(entries))
+		d.visit(chore, slices.Values(entries))
 	}
 }
 
-func (c *chore) visit(entries func(func(*entry) bool)) {
-	defer c.finishOne()
+func (d *desk) visit(chore *part.Chore, entries iter.Seq[*entry]) {
 	for e := range entries {
 		e.step(func(env *part.Env) {
-			if e.holder.Settled(env) {
-				return
+			if e.openErrands().duty.Join(chore, &e.holder, env) {
+				d.wake()
 			}
-			// Chores end in order, so an entry need only hold up the earliest. Walks can pass each other.
-			w := e.openErrands()
-			if w.chore != nil && c.desk.precedes(w.chore, c) {
-				return
-			}
-			if c.left.Add(1); w.chore != nil {
-				w.chore.finishOne()
-			}
-			w.chore = c
 		})
+	}
+	if chore.Visited() {
+		d.wake()
 	}
 }
 
-func (d *desk) precedes(a, b *chore) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Index(d.chores, a) <= slices.Index(d.chores, b)
-}
-
-// allowance is for a locked entry.
+// allowance returns what the seat gives a locked entry, and lists the entry so that recalls find it.
 func (d *desk) allowance(e *entry, env *part.Env) part.Allowance {
 	if env.Policy.Seats.Terms.SetAside == 0 {
 		return part.Allowance{}
@@ -195,9 +160,7 @@ func (d *desk) allowance(e *entry, env *part.Env) part.Allowance {
 		}
 		d.byHash[hash], e.flags = e, e.flags|listed
 	}
-	allowance := d.sitter.Allowance(env.Policy, hash, e.terms.standing, env.Now)
-	allowance.Lapsed = allowance.Lapsed || allowance.Shared && !d.table.uplink.EscrowAnswers()
-	return allowance
+	return d.sitter.Allowance(env, hash, e.terms.standing)
 }
 
 func (d *desk) unlist(e *entry) {
@@ -219,8 +182,7 @@ func (d *desk) pause(key coordinator.KeyHash, pauseMs int64) {
 func (d *desk) seated() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	sitter, _ := d.sitter.Seat()
-	return sitter != 0
+	return d.sitter.Seated()
 }
 
 // Requests implements [uplink.Leaser].

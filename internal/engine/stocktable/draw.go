@@ -1,7 +1,6 @@
 package stocktable
 
 import (
-	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/engine/meter"
 	"github.com/tranche/tranche/internal/protocol/check"
 	"github.com/tranche/tranche/internal/protocol/part"
@@ -11,20 +10,18 @@ import (
 // draw is a call that waits for the escrow to pay it from the region's allowance. Its
 // entry's lock guards it.
 type draw struct {
-	entry   *entry
-	call    *part.Call
-	sitter  coordinator.HolderID
-	request coordinator.StockRequest
-	ended   bool
+	part.Draw
+	entry *entry
+	call  *part.Call
+	ended bool
 }
 
 // draw queues a call on a locked entry.
 func (e *entry) draw(env *part.Env, call *part.Call, result meter.Taken, waits *meter.WaitSet) *meter.WaitSet {
 	t := e.terms.table
 	t.desk.mu.Lock()
-	sitter, seat := t.desk.sitter.Seat()
+	d := &draw{Draw: t.desk.sitter.Draw(env, call.Cost), entry: e, call: call}
 	t.desk.mu.Unlock()
-	d := &draw{entry: e, call: call, sitter: sitter, request: part.Draw(env, seat, call.Cost)}
 	e.openErrands().draws++
 	waits = waits.Add(&call.Call, result, func() { e.step(func(*part.Env) { d.end() }) })
 	t.lane.Enqueue(d, true)
@@ -48,7 +45,7 @@ func (d *draw) Requests(requests []wallet.Request) []wallet.Request {
 	if d.ended {
 		return requests
 	}
-	return append(requests, wallet.Request{Stock: &d.request, Route: wallet.ToCounter})
+	return append(requests, wallet.Request{Stock: &d.Request, Route: wallet.ToCounter})
 }
 
 // Accept implements [uplink.Leaser].
@@ -61,10 +58,9 @@ func (d *draw) Accept(_ []wallet.Request, replies []wallet.Reply) {
 		defer d.call.Waker.Wake()
 		desk := &e.terms.table.desk
 		desk.mu.Lock()
-		sitter, _ := desk.sitter.Seat()
-		sameSeat := sitter == d.sitter && desk.sitter.CountedIn(reply.Epoch)
+		honoured := desk.sitter.Honours(&d.Draw, reply.Epoch)
 		desk.mu.Unlock()
-		if a := env.Allowance; sameSeat && a.Credits > 0 && !a.Lapsed && reply.Stock != nil && reply.Stock.Charged == d.call.Cost {
+		if honoured && reply.Stock != nil {
 			e.holder.Drawn(env, d.call, reply.Stock)
 		}
 	})

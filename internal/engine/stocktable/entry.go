@@ -38,11 +38,11 @@ const (
 	gone
 )
 
+// errands are what an entry waits for: its timer, a chore and draws.
 type errands struct {
 	timer  *time.Timer
 	wakeAt clock.Mono
-	// chore waits for the entry to settle.
-	chore *chore
+	duty   part.Duty
 	// draws counts the calls that are with the escrow.
 	draws int
 }
@@ -80,7 +80,7 @@ func (e *entry) begin() *part.Env {
 	env, _ := envs.Get().(*part.Env)
 	*env = part.Env{
 		Policy: e.terms.settings.Stock, Key: e.key, Size: e.terms.size, RefillUs: e.terms.refillUs, Now: t.uplink.Now(), Link: t.uplink.Link(),
-		Leaving: e.flags&counted == 0 || e.terms.blocked || t.closed.Load(), Random: rand.Uint64,
+		EscrowAnswers: t.uplink.EscrowAnswers(), Leaving: e.flags&counted == 0 || e.terms.blocked || t.closed.Load(), Random: rand.Uint64,
 	}
 	if !env.Leaving {
 		env.Allowance = t.desk.allowance(e, env)
@@ -100,7 +100,7 @@ func (e *entry) unlock(env *part.Env, kick bool) {
 	plan := e.holder.Plan(env)
 	queued := plan.Trip && e.place.Enqueue(t.lane, e, plan.Urgent)
 	e.finishErrands(env, plan.WakeAt)
-	if e.errands == nil && e.holder.Empty() && (env.Leaving || !e.holder.Refundable()) {
+	if e.errands == nil && e.holder.Finished(env) {
 		e.leave()
 	}
 	e.mu.Unlock()
@@ -134,9 +134,8 @@ func (e *entry) finishErrands(env *part.Env, wakeAt clock.Mono) {
 		return
 	}
 	w := e.openErrands()
-	if w.chore != nil && e.holder.Settled(env) {
-		w.chore.finishOne()
-		w.chore = nil
+	if w.duty.Review(&e.holder, env) {
+		e.terms.table.desk.wake()
 	}
 	switch {
 	case wakeAt >= w.wakeAt:
@@ -146,7 +145,7 @@ func (e *entry) finishErrands(env *part.Env, wakeAt clock.Mono) {
 		w.wakeAt = wakeAt
 		w.timer.Reset(wakeAt.Sub(env.Now))
 	}
-	if wakeAt == clock.Never && w.chore == nil && w.draws == 0 {
+	if wakeAt == clock.Never && !w.duty.Pending() && w.draws == 0 {
 		if e.errands = nil; w.timer != nil {
 			w.timer.Stop()
 		}

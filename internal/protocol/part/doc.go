@@ -9,7 +9,8 @@
 //
 //  1. fills in an [Env], with the allowance that the Sitter gives the key,
 //  2. calls [Holder.CatchUp], and then any other methods,
-//  3. calls [Holder.Plan], and carries it out.
+//  3. calls [Holder.Plan], and carries it out,
+//  4. calls [Duty.Review], and forgets the holder if it is [Holder.Finished].
 //
 // It shows a reply's PauseMs to [Sitter.Pause] before the step that accepts the reply.
 package part

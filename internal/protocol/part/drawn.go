@@ -2,6 +2,7 @@ package part
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
@@ -51,20 +52,36 @@ func (h *Holder) prefetching(env *Env) bool {
 	return h.drawn != nil && h.drawn.low && !env.Leaving && env.Now < h.demand.idleAt(env.pace())
 }
 
-// Draw returns the request that asks the escrow to pay for a call, out of a seat's allowance.
-func Draw(env *Env, seat coordinator.HolderID, cost int64) coordinator.StockRequest {
-	r := env.Policy.request(env.Key, seat)
+// Draw asks the escrow to pay for one call, out of the region's allowance.
+type Draw struct {
+	Request coordinator.StockRequest
+	sitter  coordinator.HolderID
+}
+
+// Draw returns the draw for a call whose outcome was [MustDraw].
+func (s *Sitter) Draw(env *Env, cost int64) Draw {
+	r := env.Policy.request(env.Key, s.seat)
 	// Each seat has stocks of its own.
-	r.Stock.Policy = fmt.Sprintf("%x/%x", uint64(ledger.HashOf(r.Stock.Policy)), uint64(seat))
+	r.Stock.Policy = fmt.Sprintf("%x/%x", uint64(ledger.HashOf(r.Stock.Policy)), uint64(s.seat))
 	r.Terms.Limit, r.Calls = env.Allowance.Credits, []coordinator.Calls{{Cost: cost, Count: 1}}
 	// The escrow counts by its own clock, which may be fast.
 	r.RefillUs = clock.Stretch(env.refill()).Microseconds() + 1
 	r.Stock.WindowMs = min(clock.Stretch(env.Policy.Window).Milliseconds()+1, stock.MaxRefill.Milliseconds())
-	return r
+	return Draw{Request: r, sitter: s.id}
 }
 
-// Drawn admits a call that the escrow has charged. The seat must be the same, and still cover the key.
-func (h *Holder) Drawn(env *Env, call *Call, reply *coordinator.StockReply) {
+// Honours reports whether the answer to a draw counts: the seat is still the one that it was
+// made for, and the escrow that answered, in this epoch, has forgotten none of that seat's draws.
+func (s *Sitter) Honours(d *Draw, epoch coordinator.Epoch) bool {
+	return s.id == d.sitter && slices.Contains(s.epochs, epoch)
+}
+
+// Drawn takes the answer to a draw that the sitter honours. It admits the call if the escrow
+// charged it and the key still has its allowance.
+func (h *Holder) Drawn(env *Env, call *Call, reply *coordinator.StockReply) (admitted bool) {
+	if a := env.Allowance; a.Credits == 0 || a.Lapsed || reply.Charged != call.Cost {
+		return false
+	}
 	if h.drawn == nil {
 		h.drawn = &drawn{debt: debt{at: env.Now}}
 	}
@@ -85,4 +102,5 @@ func (h *Holder) Drawn(env *Env, call *Call, reply *coordinator.StockReply) {
 	call.Verdict.Receipt = check.Receipt{Taken: call.Cost, At: env.Now, From: check.FromEscrow}
 	h.wholeAt = max(h.wholeAt, d.fallsTo(0, d.perNs))
 	h.conclude(env, call, check.Admitted)
+	return true
 }

@@ -37,7 +37,8 @@ func (p *Policy) request(key string, id coordinator.HolderID) coordinator.StockR
 // Allowance is what the process's seat gives one key.
 type Allowance struct {
 	Credits int64
-	// Shared says that the escrow counts it. Lapsed says that the seat awaits renewal.
+	// Shared says that the escrow counts it. Lapsed says that it cannot be spent for
+	// now, as the seat awaits renewal or that escrow is down.
 	Shared, Lapsed bool
 }
 
@@ -52,7 +53,9 @@ type Env struct {
 	Leaving bool
 	Now     clock.Mono
 	Link    *wallet.Link
-	Random  func() uint64
+	// EscrowAnswers says that the region has an escrow, and that it is in reach.
+	EscrowAnswers bool
+	Random        func() uint64
 	// Tally is added to by each step.
 	Tally wallet.Tally
 }

@@ -149,9 +149,9 @@ func (h *Holder) CoveredUntil() clock.Mono {
 	return h.lease.coveredUntil
 }
 
-// Settled reports whether the ledger has confirmed all that was spent from an allowance
+// settled reports whether the ledger has confirmed all that was spent from an allowance
 // that has now ended.
-func (h *Holder) Settled(env *Env) bool {
+func (h *Holder) settled(env *Env) bool {
 	covered := int64(0)
 	if l := h.lease; l != nil {
 		covered = l.usable(env.Now) - l.unconfirmed
@@ -162,8 +162,9 @@ func (h *Holder) Settled(env *Env) bool {
 // Empty reports whether the holder could be forgotten with no harm to the bound.
 func (h *Holder) Empty() bool { return h.lease == nil && h.drawn == nil && h.owed.Amount == 0 }
 
-// Refundable reports whether [Holder.Refund] could return anything.
-func (h *Holder) Refundable() bool { return h.spent.Amount > 0 }
+// Finished reports whether the driver should forget the holder. One that is empty stays, unless
+// it is leaving, for as long as [Holder.Refund] could return anything.
+func (h *Holder) Finished(env *Env) bool { return h.Empty() && (env.Leaving || h.spent.Amount == 0) }
 
 // LastCall is when the key was last called.
 func (h *Holder) LastCall() clock.Mono { return h.demand.lastCall }

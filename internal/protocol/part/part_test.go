@@ -55,7 +55,8 @@ func TestASeatsCreditDoesNotRefillWhileItsReportIsUnanswered(t *testing.T) {
 
 func TestADrawAllowsForAnEscrowWhoseClockIsFast(t *testing.T) {
 	for _, algorithm := range []coordinator.Algorithm{coordinator.TokenBucket, coordinator.SlidingWindow} {
-		draw := part.Draw(newEnv(newPolicy(algorithm, 600, 2000*time.Second), part.Allowance{Credits: 10, Shared: true}), 1, 1)
+		var s part.Sitter
+		draw := s.Draw(newEnv(newPolicy(algorithm, 600, 2000*time.Second), part.Allowance{Credits: 10, Shared: true}), 1).Request
 		takes := time.Duration(draw.RefillUs) * time.Microsecond
 		if algorithm == coordinator.SlidingWindow {
 			takes = time.Duration(draw.Stock.WindowMs) * time.Millisecond
@@ -90,12 +91,14 @@ func TestAChoreThatOutlivesItsSeatSettlesNothingOfTheNext(t *testing.T) {
 	env.Wanted = false
 	_, leave := s.Tick(env)
 	late := poll(t, &s, env, seated(0, 5))
-	s.Done(leave)
+	leave.Visited()
+	s.Tick(env)
 	poll(t, &s, env, coordinator.StockReply{Outcome: coordinator.Served})
 
 	env.Wanted = true
 	s.Tick(env)
-	s.Done(late)
+	late.Visited()
+	s.Tick(env)
 	if request, _ := s.Request(env); request.Seat.Settled != 0 || request.Seat.Close {
 		t.Errorf("a new seat begins with %+v", request.Seat)
 	}

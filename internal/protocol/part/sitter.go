@@ -25,18 +25,21 @@ type Sitter struct {
 	id, seat coordinator.HolderID
 	// epochs are those of the escrow that counts the seat, if one does.
 	epochs []coordinator.Epoch
-	// share may be used until `until`, on the limits that the coordinator was shown.
+	// share may be used until `until`, and only while the policy's digest is still limits.
+	// seats is how many the ledger last said that there are.
 	share  int64
 	until  clock.Mono
 	limits uint64
 	seats  int64
-	// read and settled are as in [coordinator.StockSeat]. told is the last settled that was answered.
+	// read and settled are as in [coordinator.StockSeat]. told is the highest settled that the ledger has heard.
 	read, settled, told int64
 	// leaving stops the seat. emptied says that every key's debts have since been confirmed.
 	leaving, emptied bool
+	chores           chores
 
 	paused map[coordinator.KeyHash]clock.Mono
-	// No key has an allowance until pausedUntil. Keys were told of a pause that ends at clearedUntil.
+	// No key has an allowance until pausedUntil. clearedUntil ends the last pause for which a chore
+	// visited every key, so extending it needs no second visit.
 	pausedUntil, clearedUntil clock.Mono
 
 	out             bool
@@ -53,24 +56,16 @@ type SeatEnv struct {
 	Random func() uint64
 }
 
-// Chore is a set of keys whose allowances have ended. Its driver makes a step for each, and
-// calls [Sitter.Done] once all are [Holder.Settled], and all earlier chores are done.
-type Chore struct {
-	Keys    []coordinator.KeyHash
-	AllKeys bool
-	// sitter is the id that the chore was made under, and length the recalls that it settles.
-	sitter coordinator.HolderID
-	length int64
-	// last says that the seat closes after it.
-	last bool
-}
-
 // Allowance returns what the seat gives a key whose stock has this size.
-func (s *Sitter) Allowance(p *Policy, key coordinator.KeyHash, size int64, now clock.Mono) Allowance {
-	if s.share == 0 || s.leaving || now < s.pausedUntil || now < s.paused[key] {
+func (s *Sitter) Allowance(env *Env, key coordinator.KeyHash, size int64) Allowance {
+	if s.share == 0 || s.leaving || env.Now < s.pausedUntil || env.Now < s.paused[key] {
 		return Allowance{}
 	}
-	return Allowance{Credits: ledger.MulDiv(size, s.share, coordinator.WholeLimit), Shared: s.epochs != nil, Lapsed: now >= s.Until(p)}
+	shared := s.epochs != nil
+	return Allowance{
+		Credits: ledger.MulDiv(size, s.share, coordinator.WholeLimit),
+		Shared:  shared, Lapsed: env.Now >= s.Until(env.Policy) || shared && !env.EscrowAnswers,
+	}
 }
 
 // Until is when the seat lapses.
@@ -81,11 +76,8 @@ func (s *Sitter) Until(p *Policy) clock.Mono {
 	return s.until
 }
 
-// Seat returns the ids of this sitter and of its seat, which are 0 if there is none.
-func (s *Sitter) Seat() (sitter, shared coordinator.HolderID) { return s.id, s.seat }
-
-// CountedIn reports whether the seat belongs to an escrow in this epoch.
-func (s *Sitter) CountedIn(epoch coordinator.Epoch) bool { return slices.Contains(s.epochs, epoch) }
+// Seated reports whether the sitter has a seat, or has begun to ask for one.
+func (s *Sitter) Seated() bool { return s.id != 0 }
 
 // Pause ends a key's allowance for a time.
 func (s *Sitter) Pause(key coordinator.KeyHash, now clock.Mono, pauseMs int64) {
@@ -102,6 +94,7 @@ func (s *Sitter) Pause(key coordinator.KeyHash, now clock.Mono, pauseMs int64) {
 
 // Tick reports whether a request is due. It returns a chore if the seat must be given up.
 func (s *Sitter) Tick(env *SeatEnv) (due bool, chore *Chore) {
+	s.finishChores()
 	if env.Now.Sub(s.sweptAt) >= askEvery {
 		s.sweptAt = env.Now
 		maps.DeleteFunc(s.paused, func(_ coordinator.KeyHash, until clock.Mono) bool { return until <= env.Now })
@@ -145,7 +138,7 @@ func (s *Sitter) leave() *Chore {
 		return nil
 	}
 	s.leaving = true
-	return &Chore{AllKeys: true, sitter: s.id, last: true}
+	return s.begin(&Chore{AllKeys: true, last: true})
 }
 
 // Request returns what to send, or false if there is no seat. [Sitter.Accept] must follow.
@@ -174,7 +167,7 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 	case reply == nil:
 		return nil
 	case r.Seat.Close && reply.Outcome != coordinator.Unavailable:
-		*s = Sitter{seats: s.seats, paused: s.paused, pausedUntil: s.pausedUntil}
+		*s = Sitter{seats: s.seats, paused: s.paused, pausedUntil: s.pausedUntil, chores: s.chores}
 		return nil
 	}
 	switch s.told = r.Seat.Settled; reply.Outcome {
@@ -187,7 +180,7 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 	if s.seats, s.share = reply.Seat.Seats, reply.Seat.Share; s.share == 0 {
 		return nil
 	}
-	chore := &Chore{sitter: s.id, length: reply.Seat.Length}
+	chore := &Chore{length: reply.Seat.Length}
 	for _, recall := range reply.Seat.Recalls {
 		s.Pause(recall.Key, env.Now, recall.PauseMs)
 		chore.Keys = append(chore.Keys, recall.Key)
@@ -206,14 +199,7 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 		return nil
 	}
 	s.read = chore.length
-	return chore
-}
-
-// Done says that a chore's keys are all settled. One that began while the seat was leaving may end after it has closed.
-func (s *Sitter) Done(chore *Chore) {
-	if chore.sitter == s.id {
-		s.settled, s.emptied = max(s.settled, chore.length), s.emptied || chore.last
-	}
+	return s.begin(chore)
 }
 
 // Idle reports whether the sitter has no seat and nothing to forget.

@@ -38,16 +38,23 @@ func TestACallThatNeedsSeveralTripsGetsAnAnswer(t *testing.T) {
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
+	t.Run("windows", func(t *testing.T) { replay(t, 30, func(seed uint64) sim.Report { return sim.Run(seed, sim.NoBug) }) })
+	t.Run("stocks", func(t *testing.T) {
+		replay(t, 10, func(seed uint64) sim.Report { return sim.RunStock(seed, sim.NoStockBug) })
+	})
+}
+
+func replay(t *testing.T, count int, run func(seed uint64) sim.Report) {
 	digests := map[uint64]bool{}
-	for seed := range uint64(30) {
-		first, second := sim.Run(seed, sim.NoBug), sim.Run(seed, sim.NoBug)
+	for seed := range uint64(count) {
+		first, second := run(seed), run(seed)
 		if first != second {
 			t.Errorf("seed %d gave %+v and then %+v", seed, first, second)
 		}
 		digests[first.Digest] = true
 	}
-	if len(digests) != 30 {
-		t.Errorf("30 seeds gave %d different runs", len(digests))
+	if len(digests) != count {
+		t.Errorf("%d seeds gave %d different runs", count, len(digests))
 	}
 }
 

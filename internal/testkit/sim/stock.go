@@ -326,7 +326,7 @@ func (w *stockWorld) wantRest() {
 				w.report.Stuck = fmt.Sprintf("process %d never let go of %q", i, e.key)
 			}
 		}
-		if sitter, _ := a.sitter.Seat(); sitter != 0 {
+		if a.sitter.Seated() {
 			w.report.Stuck = fmt.Sprintf("process %d never gave up its seat", i)
 		}
 	}

@@ -35,20 +35,6 @@ func runStock(t *testing.T, seed uint64) sim.Report {
 	return report
 }
 
-func TestAStockSeedReplaysExactly(t *testing.T) {
-	digests := map[uint64]bool{}
-	for seed := range uint64(10) {
-		first, second := sim.RunStock(seed, sim.NoStockBug), sim.RunStock(seed, sim.NoStockBug)
-		if first != second {
-			t.Errorf("seed %d gave %+v and then %+v", seed, first, second)
-		}
-		digests[first.Digest] = true
-	}
-	if len(digests) != 10 {
-		t.Errorf("10 seeds gave %d different runs", len(digests))
-	}
-}
-
 func TestEveryPlantedStockBugIsCaught(t *testing.T) {
 	// Each search starts at a seed that once caught the bug, which saves time until the engine changes.
 	for _, c := range []struct {

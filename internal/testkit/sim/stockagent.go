@@ -11,7 +11,8 @@ import (
 	"github.com/tranche/tranche/internal/protocol/seat"
 )
 
-// agent is a process that drives holders and a sitter, as package stocktable does in production.
+// agent drives holders and a sitter from the simulator's queue of events. Package stocktable drives the
+// same ones from goroutines and timers, and every rule that the two share is in package part.
 type agent struct {
 	*process
 	stocks *stockWorld
@@ -23,7 +24,6 @@ type agent struct {
 	terms       stockTerms
 	held        []*stockEntry
 	sitter      part.Sitter
-	chores      []*stockChore
 	epochs      []coordinator.Epoch
 	wantedUntil clock.Mono
 	ticking     bool
@@ -32,6 +32,7 @@ type agent struct {
 type stockEntry struct {
 	key          string
 	holder       part.Holder
+	duty         part.Duty
 	wakeAt       clock.Mono
 	leavingUntil clock.Mono
 	queued       bool
@@ -42,11 +43,6 @@ type stockEntry struct {
 	refunded []*stockCall
 	// lastCharged is what the ChargeForLaterCalls bug gives out again.
 	lastCharged int64
-}
-
-type stockChore struct {
-	*part.Chore
-	unsettled []*stockEntry
 }
 
 func (a *agent) boot() {
@@ -68,17 +64,21 @@ func (a *agent) afterOwn(delay time.Duration, do func()) {
 	a.after(time.Duration(float64(delay)/a.rate)+time.Microsecond, do)
 }
 
-// step runs one operation on a holder, and carries out its plan.
-func (a *agent) step(e *stockEntry, operation func(*part.Env)) {
+func (a *agent) env(e *stockEntry) *part.Env {
 	p, now := a.terms.policy, a.now()
 	env := &part.Env{
 		Policy: p, Key: e.key, Size: p.Size(a.terms.limit), RefillUs: p.RefillUs(a.terms.limit), Now: now, Link: &a.link,
-		Leaving: now < e.leavingUntil, Random: a.world.rand.Uint64,
+		EscrowAnswers: !a.escrowDown, Leaving: now < e.leavingUntil, Random: a.world.rand.Uint64,
 	}
 	if !env.Leaving {
-		env.Allowance = a.sitter.Allowance(p, ledger.HashOf(e.key), env.Size, now)
-		env.Allowance.Lapsed = env.Allowance.Lapsed || env.Allowance.Shared && a.escrowDown
+		env.Allowance = a.sitter.Allowance(env, ledger.HashOf(e.key), env.Size)
 	}
+	return env
+}
+
+// step runs one operation on a holder, and carries out its plan.
+func (a *agent) step(e *stockEntry, operation func(*part.Env)) {
+	env, now := a.env(e), a.now()
 	e.holder.CatchUp(env)
 	operation(env)
 	plan := e.holder.Plan(env)
@@ -95,12 +95,8 @@ func (a *agent) step(e *stockEntry, operation func(*part.Env)) {
 			}
 		})
 	}
-	if e.holder.Settled(env) {
-		for _, c := range a.chores {
-			c.unsettled = slices.DeleteFunc(c.unsettled, func(other *stockEntry) bool { return other == e })
-		}
-	}
-	if e.holder.Empty() && (env.Leaving || !e.holder.Refundable()) {
+	e.duty.Review(&e.holder, env)
+	if e.holder.Finished(env) {
 		e.holder = part.Holder{}
 	}
 }
@@ -177,8 +173,7 @@ func (a *agent) beat() {
 		a.visitEscrow(nil, func(drawReply, bool) {})
 	}
 	a.tick()
-	sitter, _ := a.sitter.Seat()
-	if a.ticking = sitter != 0 || a.now() < a.wantedUntil; a.ticking {
+	if a.ticking = a.sitter.Seated() || a.now() < a.wantedUntil; a.ticking {
 		a.afterOwn(part.PollEvery, a.beat)
 	}
 }
@@ -191,9 +186,6 @@ func (a *agent) seatEnv() *part.SeatEnv {
 }
 
 func (a *agent) tick() {
-	for ; len(a.chores) > 0 && len(a.chores[0].unsettled) == 0; a.chores = a.chores[1:] {
-		a.sitter.Done(a.chores[0].Chore)
-	}
 	due, chore := a.sitter.Tick(a.seatEnv())
 	if a.begin(chore); !due || a.link.Down {
 		return
@@ -217,13 +209,12 @@ func (a *agent) begin(chore *part.Chore) {
 	if chore == nil {
 		return
 	}
-	entries := slices.DeleteFunc(slices.Clone(a.held), func(e *stockEntry) bool {
-		return !chore.AllKeys && !slices.Contains(chore.Keys, ledger.HashOf(e.key))
-	})
-	a.chores = append(a.chores, &stockChore{chore, slices.Clone(entries)})
-	for _, e := range entries {
-		a.step(e, func(*part.Env) {})
+	for _, e := range a.held {
+		if chore.AllKeys || slices.Contains(chore.Keys, ledger.HashOf(e.key)) {
+			a.step(e, func(env *part.Env) { e.duty.Join(chore, &e.holder, env) })
+		}
 	}
+	chore.Visited()
 }
 
 func (a *agent) visitEscrow(requests []coordinator.StockRequest, done func(drawReply, bool)) {

@@ -8,7 +8,6 @@ import (
 	"github.com/tranche/tranche/internal/ideal"
 	"github.com/tranche/tranche/internal/protocol/check"
 	"github.com/tranche/tranche/internal/protocol/clock"
-	"github.com/tranche/tranche/internal/protocol/ledger"
 	"github.com/tranche/tranche/internal/protocol/part"
 )
 
@@ -30,7 +29,7 @@ func (a *agent) call(key string, ask check.Ask) *stockCall {
 	a.whenRunning(func() {
 		a.wantSeat()
 		p := a.terms.policy
-		c.seated = a.sitter.Allowance(p, ledger.HashOf(key), p.Burst, a.now()).Credits > 0
+		c.seated = a.env(c.entry).Allowance.Credits > 0
 		// Most calls try the warm path. The rest get a receipt, as in a transaction.
 		if a.world.chance(0.7) {
 			if _, _, ok := c.entry.holder.Admit(a.now(), ask.Cost, a.sitter.Until(p), p.Memory()); ok {
@@ -83,13 +82,10 @@ func (c *stockCall) giveUp() {
 
 func (c *stockCall) draw(env *part.Env) {
 	a := c.agent
-	sitter, seat := a.sitter.Seat()
-	a.visitEscrow([]coordinator.StockRequest{part.Draw(env, seat, c.Cost)}, func(reply drawReply, ok bool) {
+	draw := a.sitter.Draw(env, c.Cost)
+	a.visitEscrow([]coordinator.StockRequest{draw.Request}, func(reply drawReply, ok bool) {
 		a.step(c.entry, func(env *part.Env) {
-			present, _ := a.sitter.Seat()
-			covered := present == sitter && a.sitter.CountedIn(reply.epoch) && env.Allowance.Credits > 0 && !env.Allowance.Lapsed
-			if ok && covered && reply.stocks[0].Charged == c.Cost {
-				c.entry.holder.Drawn(env, &c.Call, &reply.stocks[0])
+			if ok && a.sitter.Honours(&draw, reply.epoch) && c.entry.holder.Drawn(env, &c.Call, &reply.stocks[0]) {
 				c.Wake()
 			}
 		})
