@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/internal/engine/meter"
+	"github.com/tranche/tranche/internal/pause"
 	"github.com/tranche/tranche/internal/protocol/clock"
 )
 
@@ -168,14 +169,7 @@ func (b *reservations) expire(now clock.Mono) {
 
 // tendReservations ends the reservations that are too old, and charges debts.
 func (g *Group) tendReservations(ctx context.Context) {
-	ticker := time.NewTicker(250 * time.Millisecond)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for range pause.Every(ctx, 250*time.Millisecond) {
 		g.reservations.mu.Lock()
 		g.reservations.expire(g.uplink.Now())
 		g.reservations.mu.Unlock()

@@ -43,14 +43,14 @@ var layers = []layer{
 	{"regionpool", "coordinator coordinator/memcoord internal/engine/pool internal/protocol/..."},
 	{"regional/... regionpool/...", "coordinator/... internal/protocol/... internal/store/..."},
 
-	{"internal/engine/...", "coordinator internal/protocol/... regional"},
-	{"federate", "coordinator coordinator/memcoord internal/engine/... internal/policy/caps internal/policy/pattern internal/protocol/... regional regionpool"},
+	{"internal/engine/...", "coordinator internal/pause internal/protocol/... regional"},
+	{"federate", "coordinator coordinator/memcoord internal/engine/... internal/pause internal/policy/caps internal/policy/pattern internal/protocol/... regional regionpool"},
 
 	{"internal/answer", "federate"},
 	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/caps internal/policy/pattern internal/protocol/stock internal/protocol/tenantpath internal/safetext"},
 	{"internal/account", "coordinator gen/... internal/calendar internal/policy internal/policy/pattern internal/protocol/keyterms"},
 	{"internal/usage", "coordinator gen/... internal/pause internal/policy internal/protocol/keyterms"},
-	{"internal/policy/enforce", "coordinator coordinator/remote federate gen/... internal/account internal/policy internal/protocol/keyterms"},
+	{"internal/policy/enforce", "coordinator coordinator/remote federate gen/... internal/account internal/pause internal/policy internal/protocol/keyterms"},
 	{"internal/policy/...", "coordinator internal/calendar internal/safetext"},
 	{"internal/replay", "coordinator internal/account internal/calllog internal/ideal internal/policy internal/policy/caps internal/safetext regionpool"},
 	{"internal/observe/...", "coordinator federate gen/... internal/pause internal/policy internal/rpc/... internal/safetext overload regionpool"},

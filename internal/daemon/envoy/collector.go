@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/federate"
+	"github.com/tranche/tranche/internal/pause"
 )
 
 const (
@@ -27,14 +28,7 @@ func (d *debts) startCollector() {
 	d.stop = stop
 	d.collector.Go(func() {
 		defer stop()
-		ticker := time.NewTicker(shortestPause)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-			}
+		for range pause.Every(ctx, shortestPause) {
 			due, more := d.due()
 			if !more {
 				return

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/internal/engine/uplink"
+	"github.com/tranche/tranche/internal/pause"
 	"github.com/tranche/tranche/internal/protocol/clock"
 )
 
@@ -43,14 +44,7 @@ func (w *timerWheel) schedule(e *entry, now, at clock.Mono) {
 }
 
 func (w *timerWheel) run(ctx context.Context, u *uplink.Uplink) {
-	ticker := time.NewTicker(tickEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for range pause.Every(ctx, tickEvery) {
 		queued := false
 		for tick, entries, ok := w.next(u.Now()); ok; tick, entries, ok = w.next(u.Now()) {
 			for _, e := range entries {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/pause"
 	"github.com/tranche/tranche/internal/protocol/relay"
 	"github.com/tranche/tranche/internal/protocol/wallet"
 	"github.com/tranche/tranche/regional"
@@ -71,14 +72,7 @@ func lookLike(r *wallet.Request) coordinator.Request {
 
 // awaitRecovery sends a look until the escrow answers.
 func (x *escrowClient) awaitRecovery(ctx context.Context, look coordinator.Request) {
-	ticker := time.NewTicker(escrowRetryEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for range pause.Every(ctx, escrowRetryEvery) {
 		if _, err := x.draw(ctx, []coordinator.Request{look}); err == nil {
 			x.uplink.log.Info("the escrow is reachable")
 			x.down.Store(false)

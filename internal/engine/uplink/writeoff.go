@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tranche/tranche/internal/pause"
 	"github.com/tranche/tranche/internal/protocol/wallet"
 )
 
@@ -34,15 +35,8 @@ func (u *Uplink) NoteWriteOff(policy string, tally wallet.Tally) {
 }
 
 func (u *Uplink) logWriteOffs(ctx context.Context) {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			u.flushWriteOffs()
-		}
+	for range pause.Every(ctx, time.Second) {
+		u.flushWriteOffs()
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/pause"
 )
 
 const (
@@ -38,14 +39,7 @@ type report struct {
 // posts nothing. A failed post is only logged, at debug level, as the next replaces it.
 func (t *Tracker) Run(ctx context.Context, board coordinator.Board, region string, log *slog.Logger) {
 	name := rand.Text()
-	ticker := time.NewTicker(reportEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for range pause.Every(ctx, reportEvery) {
 		t.age(time.Now())
 		if err := t.post(ctx, board, name, region); err != nil && ctx.Err() == nil {
 			log.DebugContext(ctx, "could not report the heaviest keys", "error", err)

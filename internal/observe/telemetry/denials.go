@@ -8,6 +8,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tranche/tranche/federate"
+	"github.com/tranche/tranche/internal/pause"
 	"github.com/tranche/tranche/internal/safetext"
 )
 
@@ -58,14 +59,7 @@ func (d *Denials) Run(ctx context.Context) {
 	if d.every <= 0 {
 		return
 	}
-	ticker := time.NewTicker(d.every)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			d.logged.Clear()
-		case <-ctx.Done():
-			return
-		}
+	for range pause.Every(ctx, d.every) {
+		d.logged.Clear()
 	}
 }

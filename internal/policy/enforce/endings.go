@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/tranche/tranche/internal/pause"
 )
 
 const (
@@ -63,14 +65,7 @@ func (e *endings) takeDue(nowMs int64) (keys []string) {
 }
 
 func (e *endings) run(ctx context.Context, k *Keys) {
-	ticker := time.NewTicker(endingSlotMs * time.Millisecond)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for range pause.Every(ctx, endingSlotMs*time.Millisecond) {
 		nowMs := k.nowMs()
 		for _, key := range e.takeDue(nowMs) {
 			k.listeners.all().reviseKey(key)
