@@ -28,11 +28,7 @@ func (s limiterService) Check(ctx context.Context, request *tranchev1.CheckReque
 }
 
 func (s limiterService) CheckAll(ctx context.Context, request *tranchev1.CheckAllRequest) (*tranchev1.CheckAllResponse, error) {
-	if len(request.Checks) == 0 {
-		// A caller that forgot its checks must not be told that it is allowed.
-		return nil, invalid("a CheckAll has 1 to %d checks, not 0", federate.MaxChecks)
-	}
-	checks, err := s.decodeChecks(request.Checks)
+	checks, err := s.decodeSome("a CheckAll", request.Checks)
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +66,14 @@ func (a *Agent) limiter(name string) (*federate.Limiter, error) {
 		return nil, wire.NothingApplied(name)
 	}
 	return nil, wire.UnknownPolicy(name)
+}
+
+// decodeSome refuses an empty list, as a caller that forgot its checks must not be told that it is allowed.
+func (a *Agent) decodeSome(call string, requests []*tranchev1.CheckRequest) ([]federate.Check, error) {
+	if len(requests) == 0 {
+		return nil, invalid("%s has 1 to %d checks, not 0", call, federate.MaxChecks)
+	}
+	return a.decodeChecks(requests)
 }
 
 func (a *Agent) decodeChecks(requests []*tranchev1.CheckRequest) ([]federate.Check, error) {

@@ -8,10 +8,7 @@ import (
 )
 
 func (s limiterService) Acquire(ctx context.Context, request *tranchev1.AcquireRequest) (*tranchev1.AcquireResponse, error) {
-	if len(request.Checks) == 0 {
-		return nil, invalid("an Acquire has 1 to %d checks, not 0", federate.MaxChecks)
-	}
-	checks, err := s.decodeChecks(request.Checks)
+	checks, err := s.decodeSome("an Acquire", request.Checks)
 	if err != nil {
 		return nil, err
 	}

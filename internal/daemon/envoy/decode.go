@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tranche/tranche/federate"
+	"github.com/tranche/tranche/internal/rpc/serve"
 )
 
 const (
@@ -82,26 +83,11 @@ func countParts(data []byte, isRequest bool) (parts int) {
 }
 
 func decodeJSON(data []byte, request *rlsv3.RateLimitRequest) error {
-	if len(data) > maxParts && countObjects(data) > maxParts {
+	if len(data) > maxParts && serve.CountUnquoted(data, '{') > maxParts {
 		return errTooManyParts
 	}
 	if err := protojson.Unmarshal(data, request); err != nil {
 		return fmt.Errorf("%.300s", err.Error()) // It may quote a value of any length.
 	}
 	return nil
-}
-
-func countObjects(data []byte) (objects int) {
-	inString := false
-	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			inString = !inString
-		case c == '{' && !inString:
-			objects++
-		}
-	}
-	return objects
 }

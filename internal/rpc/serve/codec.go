@@ -75,7 +75,7 @@ func (jsonCodec) Unmarshal(data []byte, value any) error {
 		return err
 	case len(data) == 0:
 		return errors.New("the body is empty; send a JSON object")
-	case len(data) > maxItems && countCommas(data) > 16*maxItems:
+	case len(data) > maxItems && CountUnquoted(data, ',') > 16*maxItems:
 		return errTooManyItems
 	}
 	if err := protojson.Unmarshal(data, message); err != nil {
@@ -84,8 +84,9 @@ func (jsonCodec) Unmarshal(data []byte, value any) error {
 	return nil
 }
 
-// countCommas counts those outside strings: one for each field and list item.
-func countCommas(data []byte) (commas int) {
+// CountUnquoted counts a byte where it stands outside the strings of a JSON text. That bounds
+// what decoding would build: there is a comma for each field or item, and a brace for each object.
+func CountUnquoted(data []byte, wanted byte) (count int) {
 	inString := false
 	for i := 0; i < len(data); i++ {
 		switch c := data[i]; {
@@ -93,11 +94,11 @@ func countCommas(data []byte) (commas int) {
 			i++
 		case c == '"':
 			inString = !inString
-		case c == ',' && !inString:
-			commas++
+		case c == wanted && !inString:
+			count++
 		}
 	}
-	return commas
+	return count
 }
 
 type binaryCodec struct{}
