@@ -1,7 +1,6 @@
 package federate
 
 import (
-	"crypto/rand"
 	"fmt"
 	"math"
 	"slices"
@@ -9,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tranche/tranche/internal/engine/meter"
 	"github.com/tranche/tranche/internal/protocol/clock"
 )
 
@@ -17,53 +15,6 @@ var errPermitOver = fmt.Errorf("%w: it has expired, or was released", ErrUnknown
 
 // Of the reasons of a permit's holds, one for less than a TTL outranks the others.
 var permitRanks = [reasonCount]int{ReasonShadow: 1, ReasonDegraded: 2, ReasonUnavailable: 3, ReasonBlocked: 4}
-
-// permits is a group's book of the open ones. The zero value is empty.
-type permits struct {
-	mu     sync.Mutex
-	issuer issuer
-	byID   map[string]*permit
-	room   room
-}
-
-func (b *permits) claimRoom(p *permit) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err := b.room.claim(p.policy, p.places); err != nil {
-		return fmt.Errorf("%w: %w; release some", ErrTooManyPermits, err)
-	}
-	return nil
-}
-
-// add names a permit, and files it in the room that was claimed for it.
-func (b *permits) add(p *permit) {
-	secret := rand.Text()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.byID == nil {
-		b.issuer, b.byID = newIssuer(), map[string]*permit{}
-	}
-	p.id = b.issuer.id(secret)
-	b.byID[p.id] = p
-}
-
-// remove frees a permit's room, whether or not it was filed.
-func (b *permits) remove(p *permit) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	delete(b.byID, p.id)
-	b.room.free(p.policy, p.places)
-}
-
-// find returns nil, and no error, for a permit of this book that is over.
-func (b *permits) find(id string) (*permit, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !b.issuer.issued(id) {
-		return nil, fmt.Errorf("%w: this process did not issue it, and only the one that did can renew or release it", ErrUnknownPermit)
-	}
-	return b.byID[id], nil
-}
 
 // withPermit answers a call on a permit that is still open, which it locks.
 func (g *Group) withPermit(id string, answer func(*permit) Permit) (Permit, error) {
@@ -184,61 +135,4 @@ func (p *permit) countOpen(change int64) {
 			l.counts.permits.Add(change)
 		}
 	}
-}
-
-// hold is a permit's share of one key of one policy.
-type hold struct {
-	limiter *Limiter
-	// state is the policy when it was last seen to be a concurrency limit.
-	state *limiterState
-	// taken has no receipt if the limit does not count the permit. admittedAs then says why.
-	taken      meter.Taken
-	admittedAs Reason
-	// coveredUntil is the end of the lease as last read, on the limiter's clock.
-	coveredUntil clock.Mono
-}
-
-func coveredUntil(taken *meter.Taken) clock.Mono {
-	return taken.Payer.(meter.Guarantor).CoveredUntil(taken.Key)
-}
-
-// mayLast says how long from now the hold allows its permit to last.
-func (h *hold) mayLast() (time.Duration, Reason) {
-	if state := h.limiter.state.Load(); state.Algorithm == Concurrency {
-		h.state = state
-	}
-	if h.state.engine.TermsOf(h.taken.Key).Blocked {
-		return 0, ReasonBlocked
-	}
-	if h.taken.Receipt.Taken == 0 {
-		return h.state.TTL, h.admittedAs
-	}
-	up := h.limiter.group.uplink
-	until := coveredUntil(&h.taken)
-	now := up.Now()
-	if h.admittedAs != ReasonOK && now >= h.coveredUntil {
-		// It was let run past its lease, and a later lease does not cover it.
-		h.free()
-		return h.state.TTL, h.admittedAs
-	}
-	h.coveredUntil, h.admittedAs = until, ReasonOK
-	// A policy that would admit new work outside the limit does not stop the work under way.
-	switch {
-	case until.Sub(now) >= h.state.TTL:
-	case h.state.OnOutage == FailOpen && up.Link().Down && !h.limiter.closed.Load():
-		h.admittedAs = ReasonDegraded
-	case h.state.Shadow:
-		h.admittedAs = ReasonShadow
-	default:
-		return max(until, now).Sub(now), ReasonUnavailable
-	}
-	return h.state.TTL, h.admittedAs
-}
-
-// free gives the credit back, once. That of a stopped group ends with its lease.
-func (h *hold) free() {
-	if !h.limiter.group.uplink.Stopped() {
-		h.taken.Undo(h.taken.Receipt.Taken)
-	}
-	h.taken.Receipt.Taken = 0
 }

@@ -168,3 +168,18 @@ func (h *Holder) Finished(env *Env) bool { return h.Empty() && (env.Leaving || h
 
 // LastCall is when the key was last called.
 func (h *Holder) LastCall() clock.Mono { return h.demand.lastCall }
+
+// Abandon forgets all that the ledger has not confirmed, for a process that makes no more trips.
+func (h *Holder) Abandon(env *Env) {
+	if l := h.lease; l != nil {
+		h.RefuseAll(env)
+		env.Tally.WrittenOff += max(l.part-h.owed.Amount, 0) + max(l.inTransit(), 0)
+	}
+	*h = Holder{}
+}
+
+// OnlyPermits reports whether all that the holder has left is the part under its permits.
+func (h *Holder) OnlyPermits(env *Env) bool {
+	l := h.lease
+	return env.is(coordinator.Concurrency) && (l == nil || l.part <= h.owed.Amount && (l.step == nil || l.step.returned == 0 && l.part > 0))
+}
