@@ -9,6 +9,9 @@ import (
 func splitStocks(requests []wallet.Request) (plain []coordinator.Request, stocks []coordinator.StockRequest) {
 	for i := range requests {
 		if r := &requests[i]; r.Stock != nil {
+			if stocks == nil {
+				stocks = make([]coordinator.StockRequest, 0, len(requests)-i)
+			}
 			stocks = append(stocks, *r.Stock)
 			continue
 		}
