@@ -11,6 +11,7 @@ import (
 	"github.com/tranche/tranche/internal/protocol/check"
 	"github.com/tranche/tranche/internal/protocol/clock"
 	"github.com/tranche/tranche/internal/protocol/fifo"
+	"github.com/tranche/tranche/internal/protocol/part"
 )
 
 const (
@@ -31,12 +32,6 @@ type ownPart struct {
 	hold    booking.Hold
 	until   clock.Mono
 	renewal *time.Timer
-}
-
-// leaseEnd is how long a lease may be used. The margin covers drift, and a next store whose clock is a little ahead.
-func leaseEnd(sent clock.Mono, reply *coordinator.StockReply) clock.Mono {
-	lease := time.Duration(reply.LeaseMs) * time.Millisecond
-	return sent.Add(clock.Shrink(lease) - min(lease/8, coordinator.FenceMarginMs*time.Millisecond))
 }
 
 // Take leaves to the policy's meter a call that needs no trip, or whose trip fails.
@@ -64,7 +59,7 @@ func (p *ownPart) Take(key string, ask check.Ask, waits *meter.WaitSet) (meter.T
 	default:
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		taken.Receipt.Taken, p.hold.Amount, p.until = ask.Cost, ask.Cost, leaseEnd(sent, reply)
+		taken.Receipt.Taken, p.hold.Amount, p.until = ask.Cost, ask.Cost, sent.Add(part.UsableFor(reply.LeaseMs))
 		p.renewal = time.AfterFunc(state.TTL/4, p.renew)
 		return taken, nil
 	}
@@ -119,7 +114,7 @@ func (p *ownPart) renew() {
 		return
 	}
 	if p.renewal.Reset(state.TTL / 4); reply != nil && reply.Outcome == coordinator.Served && reply.Kept+reply.Granted >= hold.Amount {
-		p.until = max(p.until, leaseEnd(sent, reply))
+		p.until = max(p.until, sent.Add(part.UsableFor(reply.LeaseMs)))
 	}
 }
 

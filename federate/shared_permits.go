@@ -9,6 +9,7 @@ import (
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/booking"
 	"github.com/tranche/tranche/internal/protocol/clock"
+	"github.com/tranche/tranche/internal/protocol/part"
 	"github.com/tranche/tranche/regional"
 )
 
@@ -134,7 +135,7 @@ func (g *Group) renewHold(h *booking.Hold) (untilMs int64, why Reason) {
 		sent := up.Now()
 		if reply := up.StepStock(r); reply != nil && reply.Outcome == coordinator.Served {
 			if reply.Kept+reply.Granted >= h.Amount {
-				h.CoveredUntilMs = up.Link().Clock.Span(leaseEnd(sent, reply)).EarliestMs
+				h.CoveredUntilMs = up.Link().Clock.Span(sent.Add(part.UsableFor(reply.LeaseMs))).EarliestMs
 			} else if Reason(h.Reason) != ReasonOK {
 				// It was let run past its lease, and the limit no longer counts it.
 				h.Amount = 0

@@ -86,9 +86,9 @@ func (e *Env) perNs(part, refillUs int64) float64 {
 func milliseconds(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 func microseconds(us int64) time.Duration { return time.Duration(us) * time.Microsecond }
 
-// usableFor is how long after its request left a lease may be used. The margin covers
+// UsableFor is how long after its request left a lease may be used. The margin covers
 // drift, and a next store whose clock is a little ahead.
-func usableFor(leaseMs int64) time.Duration {
+func UsableFor(leaseMs int64) time.Duration {
 	lease := milliseconds(leaseMs)
 	return clock.Shrink(lease) - min(lease/8, milliseconds(coordinator.FenceMarginMs))
 }

@@ -58,7 +58,7 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 	}
 	env.Tally.Granted += reply.Granted + reply.Charged
 	l.step, l.unconfirmed, l.refusedUntil = nil, 0, 0
-	l.part, l.refillUs, l.until = reply.Kept+reply.Granted, reply.RefillUs, l.sentAt.Add(usableFor(reply.LeaseMs))
+	l.part, l.refillUs, l.until = reply.Kept+reply.Granted, reply.RefillUs, l.sentAt.Add(UsableFor(reply.LeaseMs))
 	if l.part >= h.owed.Amount {
 		l.coveredUntil = l.until
 	}

@@ -192,7 +192,7 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 	if reply.LeaseMs > 0 {
 		// The reply has what is left of a lease, and the margin is that of a whole one.
 		wholeMs := max(env.Policy.LeaseMs(), reply.LeaseMs)
-		margin := milliseconds(wholeMs) - usableFor(wholeMs)
+		margin := milliseconds(wholeMs) - UsableFor(wholeMs)
 		s.until, s.limits = s.sentAt.Add(milliseconds(reply.LeaseMs)-margin), r.Seat.Limits
 	}
 	if chore.length == s.read && !chore.AllKeys {
