@@ -100,6 +100,10 @@ type Request struct {
 	// against other weighted holders, and replaces its earlier weight.
 	Weight int64
 
+	// Adopts makes Spent a total that the ledger has charged to other holders, who will never return
+	// it. It moves to this holder, up to what the others have out, and a later request can return it.
+	// A coordinator below [SeatsLevel] moves nothing.
+	Adopts bool
 	// OnlyIfCurrent grants only while the coordinator's clock is inside Window.
 	OnlyIfCurrent bool
 	// Close says that the holder will not be heard from again.

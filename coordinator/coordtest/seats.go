@@ -26,12 +26,37 @@ var seatChecks = []struct {
 	{"holders of one seat share it", sharesOneSeat},
 	{"a closed holder is not seated again", ignoresLateTake},
 	{"reports are charged once, and recall", chargesReports},
+	{"adopted credit is returned once", returnsAdopted},
 	{"a long list is read in parts", pagesRecalls},
 	{"the cap on keys recalls every key", recallsEveryKey},
 	{"a full batch of seats is answered in order", answersManySeats},
 	{"only open windows give shares", seatsInOpenWindows},
 	{"a watch changes nothing", watchesWithoutChange},
 	{"bad seats are refused", refusesBadSeats},
+}
+
+func returnsAdopted(c *caller, _ seatingBackend) {
+	c.served(c.need(1, 60), 60, 40)
+	r := c.need(2, 0)
+	r.Adopts, r.Spent = true, 25
+	c.served(r, 25, 40)
+	r.Epoch = c.served(r, 25, 40).Epoch
+	r.Have, r.Returned = 25, 25
+	c.served(r, 25, 65)
+	c.served(r, 25, 65)
+
+	// The ledger does not know this holder, as if it had folded it.
+	forgotten := r
+	forgotten.Holder, forgotten.Have = 3, 0
+	c.served(forgotten, 0, 65)
+
+	r.Spent = limit
+	c.served(r, 60, 65)
+	r.Have, r.Returned = 60, 60
+	c.served(r, 60, limit)
+	first := c.need(1, 0)
+	first.Returned = 60
+	c.served(first, 60, limit)
 }
 
 func capsShares(c *caller, _ seatingBackend) {

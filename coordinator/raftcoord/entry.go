@@ -45,6 +45,7 @@ const (
 	closeFlag
 	resumeOnLossFlag
 	seatedFlag
+	adoptsFlag
 )
 
 var errDamagedEntry = errors.New("a Raft log entry is damaged")
@@ -88,7 +89,7 @@ func appendRequests(out []byte, batch *coordinator.Batch) []byte {
 	out = appendInts(out, int64(len(batch.Requests)))
 	for i := range batch.Requests {
 		r := &batch.Requests[i]
-		flags := flag(r.OnlyIfCurrent, onlyIfCurrentFlag) | flag(r.Close, closeFlag) | flag(r.Terms.ResumeOnLoss, resumeOnLossFlag)
+		flags := flag(r.OnlyIfCurrent, onlyIfCurrentFlag) | flag(r.Close, closeFlag) | flag(r.Adopts, adoptsFlag) | flag(r.Terms.ResumeOnLoss, resumeOnLossFlag)
 		out = appendText(appendText(out, r.Policy), r.Key)
 		out = appendInts(out, flags, r.Window.StartMs, r.Window.EndMs, int64(r.Holder), r.Have, int64(r.Epoch),
 			r.Least, r.Need, r.Want, r.Advance, r.Returned, r.Weight,
@@ -134,7 +135,7 @@ func (s *scanner) lease(batch *coordinator.Batch) {
 			Policy: policy, Key: key, Window: s.window(), Holder: coordinator.HolderID(s.int()),
 			Have: s.int(), Epoch: coordinator.Epoch(s.int()),
 			Least: s.int(), Need: s.int(), Want: s.int(), Advance: s.int(), Returned: s.int(), Weight: s.int(),
-			OnlyIfCurrent: flags&onlyIfCurrentFlag != 0, Close: flags&closeFlag != 0,
+			OnlyIfCurrent: flags&onlyIfCurrentFlag != 0, Close: flags&closeFlag != 0, Adopts: flags&adoptsFlag != 0,
 			Terms: coordinator.Terms{
 				Limit: s.int(), HorizonMs: s.int(), PastHorizonMs: s.int(), MaxKeys: s.int(),
 				ResumeOnLoss: flags&resumeOnLossFlag != 0,

@@ -51,7 +51,7 @@ local function lease(message, position, keysBefore, seen, seed)
   while named and position <= #message do
     local number, seat
     if count <= requests then
-      number, request.hash, request.spent, request.setAside, position = unpackFrom('<I2c8i8i8', message, position)
+      number, request.hash, request.spent, request.setAside, request.adopts, position = unpackFrom('<I2c8i8i8B', message, position)
       position = readRequest(message, position, request)
       leaseReplies[count + 1] = leaseOne(named[number], request, moment)
     else

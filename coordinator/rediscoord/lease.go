@@ -91,7 +91,7 @@ func (c *Coordinator) leaseFrom(
 
 // leaseCall names each book once, in a heading. Requests and seats refer to it by number.
 func (c *Coordinator) leaseCall(p *partition, batch *coordinator.Batch, own share) redisstore.Call {
-	const bookBytes, seatsPartBytes = 2*8 + 2, 3 * 8
+	const bookBytes, seatsPartBytes = 2*8 + 2, 3*8 + 1
 	var books []ledger.BookID
 	size := len(batch.Region) + 8*len(batch.Seen) + len(batch.Seats)*(2+redisledger.SeatBytes)
 	numbers := make([]uint16, 0, len(own.requests)+len(batch.Seats))
@@ -126,7 +126,7 @@ func (c *Coordinator) leaseCall(p *partition, batch *coordinator.Batch, own shar
 		r := batch.Requests[i]
 		r.Terms.MaxKeys = c.store.KeyCap(r.Terms.MaxKeys)
 		message = redisledger.AppendInts(binary.LittleEndian.AppendUint16(message, numbers[n]), int64(ledger.HashOf(r.Key)), r.Spent, r.Terms.SetAside)
-		message = redisledger.AppendRequest(message, &r)
+		message = redisledger.AppendRequest(redisledger.AppendFlags(message, r.Adopts), &r)
 	}
 	for i := range batch.Seats {
 		message = redisledger.AppendSeat(binary.LittleEndian.AppendUint16(message, numbers[len(own.requests)+i]), &batch.Seats[i], p.Number)

@@ -19,7 +19,7 @@ local function leaseOne(book, r, at)
   if roster then
     seats = seatsClaim
     seats.roster, seats.hash, seats.limit, seats.place, seats.nowMs = roster, r.hash, r.limit, place, at.nowMs
-  else
+  elseif r.adopts == 0 or server.format < SEATS_LEVEL then
     r.spent = 0
   end
   if before == '' and r.maxKeys > 0 and countRecords(book) >= r.maxKeys then

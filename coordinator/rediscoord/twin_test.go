@@ -223,6 +223,7 @@ func (c *chaos) request() coordinator.Request {
 	}
 	if c.oneIn(6) {
 		r.Spent = above(policy.limit / 4)
+		r.Adopts = r.Spent%3 == 0
 	}
 	if c.oneIn(2) && r.Key != "weighted" {
 		// Modest requests, on keys that stay off the list for a while.

@@ -199,6 +199,8 @@ type Position struct {
 	OnlyIfCurrent bool                   `protobuf:"varint,14,opt,name=only_if_current,json=onlyIfCurrent,proto3" json:"only_if_current,omitempty"`
 	Close         bool                   `protobuf:"varint,15,opt,name=close,proto3" json:"close,omitempty"`
 	Spent         int64                  `protobuf:"varint,16,opt,name=spent,proto3" json:"spent,omitempty"`
+	// Makes spent a total that moves to this holder from the others, so that it can be returned.
+	Adopts        bool `protobuf:"varint,17,opt,name=adopts,proto3" json:"adopts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +345,13 @@ func (x *Position) GetSpent() int64 {
 		return x.Spent
 	}
 	return 0
+}
+
+func (x *Position) GetAdopts() bool {
+	if x != nil {
+		return x.Adopts
+	}
+	return false
 }
 
 // One holder's place in a seat.
@@ -2393,7 +2402,7 @@ const file_tranche_v1_coordinator_proto_rawDesc = "" +
 	"\tpositions\x18\x04 \x03(\v2\x14.tranche.v1.PositionR\tpositions\x12.\n" +
 	"\x05seats\x18\x05 \x03(\v2\x18.tranche.v1.SeatPositionR\x05seats\x12'\n" +
 	"\x0ffollows_recalls\x18\x06 \x01(\bR\x0efollowsRecalls\x121\n" +
-	"\x06stocks\x18\a \x03(\v2\x19.tranche.v1.StockPositionR\x06stocks\"\xa2\x03\n" +
+	"\x06stocks\x18\a \x03(\v2\x19.tranche.v1.StockPositionR\x06stocks\"\xba\x03\n" +
 	"\bPosition\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12&\n" +
@@ -2411,7 +2420,8 @@ const file_tranche_v1_coordinator_proto_rawDesc = "" +
 	"\x06weight\x18\r \x01(\x03R\x06weight\x12&\n" +
 	"\x0fonly_if_current\x18\x0e \x01(\bR\ronlyIfCurrent\x12\x14\n" +
 	"\x05close\x18\x0f \x01(\bR\x05close\x12\x14\n" +
-	"\x05spent\x18\x10 \x01(\x03R\x05spent\"\xb0\x02\n" +
+	"\x05spent\x18\x10 \x01(\x03R\x05spent\x12\x16\n" +
+	"\x06adopts\x18\x11 \x01(\bR\x06adopts\"\xb0\x02\n" +
 	"\fSeatPosition\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12&\n" +
 	"\x0fwindow_start_ms\x18\x02 \x01(\x10R\rwindowStartMs\x12\"\n" +

@@ -35,8 +35,8 @@ type account struct {
 
 func (a *account) net() int64 { return a.granted - a.returned }
 
-// settle records what the holder says it has, has spent from a seat and has given back. It returns
-// false, changing nothing, if the holder must retire.
+// settle records what the holder says it has, has spent from a seat or adopts, and has given back.
+// It returns false, changing nothing, if the holder must retire.
 func settle(t *totals, a *account, r *coordinator.Request, epoch coordinator.Epoch) bool {
 	granted := a.granted
 	if r.Have > granted {
@@ -46,14 +46,21 @@ func settle(t *totals, a *account, r *coordinator.Request, epoch coordinator.Epo
 		// The grant dates from before a loss of state, so the holder knows better.
 		granted = r.Have
 	}
-	granted = max(granted, r.Spent)
-	returned := min(max(a.returned, r.Returned), granted)
 	others := t.out - a.net()
+	if !r.Adopts {
+		granted = max(granted, r.Spent)
+	} else if r.Returned <= granted {
+		// A holder that returns more than its total was folded, and has adopted that credit before.
+		adopted := max(min(r.Spent-granted, others), 0)
+		granted, others = granted+adopted, others-adopted
+	}
+	returned := min(max(a.returned, r.Returned), granted)
 	if granted-returned > coordinator.MaxTotal-others {
 		return false
 	}
 	a.granted, a.returned = granted, returned
-	t.out = others + a.net()
+	// An account still counts what was adopted from it, so the sum could fall below zero.
+	t.out = max(others+a.net(), 0)
 	return true
 }
 

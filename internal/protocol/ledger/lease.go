@@ -92,7 +92,7 @@ func (p *pass) lease(r *coordinator.Request) coordinator.Reply {
 			seats = &seatsClaim{roster: roster, key: r.Key, limit: r.Terms.Limit, place: place, nowMs: at.NowMs}
 		}
 	}
-	if seats == nil && r.Spent > 0 {
+	if seats == nil && r.Spent > 0 && (!r.Adopts || !p.hasSeats) {
 		unreported := *r
 		r, unreported.Spent = &unreported, 0
 	}

@@ -27,7 +27,7 @@ func EncodeBatch(batch *coordinator.Batch) *tranchev1.LeaseRequest {
 			Policy: Text(r.Policy), Key: []byte(r.Key), WindowStartMs: r.Window.StartMs, WindowEndMs: r.Window.EndMs,
 			Holder: uint64(r.Holder), Have: r.Have, Epoch: uint64(r.Epoch),
 			Least: r.Least, Need: r.Need, Want: r.Want, Advance: r.Advance, Returned: r.Returned, Weight: r.Weight,
-			OnlyIfCurrent: r.OnlyIfCurrent, Close: r.Close, Spent: r.Spent,
+			OnlyIfCurrent: r.OnlyIfCurrent, Close: r.Close, Spent: r.Spent, Adopts: r.Adopts,
 		}
 		message.Positions[i] = &positions[i]
 	}
@@ -49,7 +49,7 @@ func DecodeBatch(message *tranchev1.LeaseRequest) coordinator.Batch {
 			Policy: p.Policy, Key: string(p.Key), Window: coordinator.Window{StartMs: p.WindowStartMs, EndMs: p.WindowEndMs},
 			Holder: coordinator.HolderID(p.Holder), Have: p.Have, Epoch: coordinator.Epoch(p.Epoch),
 			Least: p.Least, Need: p.Need, Want: p.Want, Advance: p.Advance, Returned: p.Returned, Weight: p.Weight,
-			OnlyIfCurrent: p.OnlyIfCurrent, Close: p.Close, Spent: p.Spent,
+			OnlyIfCurrent: p.OnlyIfCurrent, Close: p.Close, Spent: p.Spent, Adopts: p.Adopts,
 		}
 	}
 	return batch

@@ -46,15 +46,18 @@ local function settle(t, a, r, epoch)
     end
     granted = r.have
   end
-  if r.spent > granted then
-    granted = r.spent
+  local others = t.out - (a.granted - a.returned)
+  if r.adopts ~= 1 then
+    granted = max(granted, r.spent)
+  elseif r.returned <= granted then
+    local adopted = max(min(r.spent - granted, others), 0)
+    granted, others = granted + adopted, others - adopted
   end
   local returned = min(max(a.returned, r.returned), granted)
-  local others = t.out - (a.granted - a.returned)
   if granted - returned > MAX_TOTAL - others then
     return false
   end
-  a.granted, a.returned, t.out = granted, returned, others + (granted - returned)
+  a.granted, a.returned, t.out = granted, returned, max(others + (granted - returned), 0)
   return true
 end
 

@@ -8,7 +8,7 @@ local MAX_HOLDERS = 4096
 local SERVED, WINDOW_OVER, TOO_EARLY, FENCED, RETIRED, TOO_MANY_KEYS = 1, 2, 3, 4, 5, 6
 
 -- readRequest fills r from redisledger.AppendRequest's bytes, and returns the
--- position after them. Flags are 0 or 1. The caller sets r.spent.
+-- position after them. Flags are 0 or 1. The caller sets r.spent, and may set r.adopts.
 local function readRequest(message, position, r)
   r.key, r.holder, r.epoch, r.have, r.least, r.need, r.want, r.advance, r.returned, r.weight,
     r.limit, r.horizonMs, r.pastHorizonMs, r.maxKeys, r.onlyIfCurrent, r.close, r.resumeOnLoss, position =
