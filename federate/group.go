@@ -61,9 +61,10 @@ type Group struct {
 	permits      permits
 	debts        debts
 	// The next three are for reservations that the escrow keeps.
-	duties   duties
-	balances balances
-	holders  idleHolders
+	duties    duties
+	balances  balances
+	adoptions adoptions
+	holders   idleHolders
 	// transactions counts the calls that may yet undo what they have taken.
 	transactions atomic.Int64
 

@@ -3,7 +3,6 @@ package federate
 import (
 	"context"
 	"math/rand/v2"
-	"time"
 
 	"github.com/tranche/tranche/internal/protocol/booking"
 	"github.com/tranche/tranche/regional"
@@ -93,30 +92,10 @@ func (g *Group) settleRecord(ctx context.Context, record *sharedRecord, cost int
 		d = newDuty(record.stored)
 	}
 	g.duties.tellIssuer(ctx, record.stored)
-	done := d.tend(ctx)
-	settlement.Refunded = min(settlement.Refunded, record.awaitIssuer(ctx))
-	if !done {
+	if !d.tend(ctx) {
 		g.duties.add(d.detached())
 	}
 	return settlement, nil
-}
-
-// A settler waits a little over one of the issuer's rounds for it.
-const issuerPatience, askIssuerEvery = roundEvery * 3 / 2, 25 * time.Millisecond
-
-// awaitIssuer returns the refund that is sure. If only the issuer can make it, that may be dead.
-func (s *stored) awaitIssuer(ctx context.Context) (refunded int64) {
-	up := s.group.uplink
-	for giveUpAt := up.Now().Add(issuerPatience); ; {
-		refunded = s.SureRefund(up.EarliestMs())
-		if refunded == s.Refunded || s.CollectedBy != 0 || up.Now() >= giveUpAt {
-			return refunded
-		}
-		time.Sleep(askIssuerEvery)
-		if s.exchange(ctx, regional.Swap{RecordID: s.id, Revision: s.revision}) != nil {
-			return refunded
-		}
-	}
 }
 
 // read needs no trip, as every write brings the latest revision back.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/booking"
 	"github.com/tranche/tranche/internal/protocol/clock"
 	"github.com/tranche/tranche/internal/protocol/fifo"
@@ -23,8 +24,7 @@ const (
 	roundEvery                   = 250 * time.Millisecond
 	// maxSettlerDuties bounds those for reservations that other processes issued.
 	maxSettlerDuties = 100_000
-	// The issuer gives a settler this long to send the refunds. A settler gives the issuer
-	// longer to collect, so that a dead one's part of a bucket is back with the ledger.
+	// The issuer gives a settler this long to send the refunds, and a settler gives the issuer longer to collect.
 	settlerGrace, issuerGrace = time.Second, 3 * time.Second
 )
 
@@ -40,9 +40,9 @@ type duty struct {
 	// standIn is the issuer's, and never changes.
 	standIn *standIn
 	// taker is this duty's number in Booking.CollectedBy.
-	taker                      uint64
-	tookOver                   bool
-	deliverAt, takeOverAt, end clock.Mono
+	taker                     uint64
+	tookOver                  bool
+	settledAt, deliverAt, end clock.Mono
 }
 
 // attempt is a call's write of a settlement.
@@ -56,7 +56,7 @@ type attempt struct {
 
 func newDuty(s *stored) *duty {
 	now := s.group.uplink.Now()
-	return &duty{stored: s, taker: rand.Uint64() | 2, takeOverAt: clock.Never, end: now.Add(reservationLifetime + keptAfterExpiry)}
+	return &duty{stored: s, taker: rand.Uint64() | 2, settledAt: clock.Never, end: now.Add(reservationLifetime + keptAfterExpiry)}
 }
 
 // detached gives the duty its own copy of the record, so that another goroutine can take it.
@@ -85,12 +85,13 @@ func (d *duty) tend(ctx context.Context) (done bool) {
 		d.issued = nil
 	}
 	owing := d.attempt != nil && d.followAttempt(ctx)
-	if d.takeOverAt = min(d.takeOverAt, now.Add(issuerGrace)); now >= d.takeOverAt {
+	if d.settledAt = min(d.settledAt, now); d.AwaitsCollector() && now.Sub(d.settledAt) >= d.graceForIssuer() {
 		_, _ = d.claimCollection(ctx, d.taker) // The next round shows how it went.
 	}
 	if d.CollectedBy == d.taker && !d.tookOver {
 		d.tookOver = true
-		d.recordRefunds(true)
+		d.adoptRefunds()
+		d.recordRefunds(booking.ByAdoption)
 		d.rebate()
 	}
 	if now >= d.deliverAt {
@@ -99,8 +100,25 @@ func (d *duty) tend(ctx context.Context) (done bool) {
 	return !owing && !d.AwaitsCollector() && !d.Undelivered()
 }
 
-// tendOpen frees the place of a permit that was not renewed, sooner than its lease would.
+// graceForIssuer outlasts a dead issuer's lease of a bucket, as the ledger has its debt only then.
+// A group that is closing cannot wait, so it makes the refund if it can.
+func (d *duty) graceForIssuer() (grace time.Duration) {
+	if d.group.closed.Load() && !d.group.uplink.Link().Down {
+		return 0
+	}
+	for i := range d.Credits {
+		if c := &d.Credits[i]; c.Stock.Algorithm == coordinator.TokenBucket && c.IssuerFirst {
+			grace = max(grace, d.group.limiterOrClosed(c.Policy).state.Load().RideThrough)
+		}
+	}
+	return issuerGrace + grace
+}
+
+// tendOpen notes a late hand-over. It also frees the place of a permit that was not renewed, sooner than its lease would.
 func (d *duty) tendOpen(ctx context.Context) (done bool) {
+	if d.issued != nil {
+		_, _ = d.update(ctx, func(next *booking.Booking) bool { return !next.Settled() && d.issued.noteHandOver(next) })
+	}
 	if d.issued != nil && d.issued.permit != nil {
 		_, _ = d.update(ctx, func(next *booking.Booking) bool {
 			lapsed := next.Permit.EndsMs > 0 && next.Permit.EndsMs <= d.group.uplink.EarliestMs()
@@ -149,7 +167,7 @@ func (d *duty) followAttempt(ctx context.Context) (owing bool) {
 	}
 	if !a.recorded {
 		a.recorded = true
-		d.recordRefunds(false)
+		d.recordRefunds(booking.ToBalance)
 	}
 	_, err := d.update(ctx, func(next *booking.Booking) bool {
 		next.Charged, next.Shortfall = sum.Charged, sum.Shortfall
@@ -279,15 +297,17 @@ func (g *Group) tendShared(ctx context.Context) {
 		}
 		g.doDuties(ctx)
 		g.releaseBalances(ctx, false)
+		g.returnAdopted(ctx)
 	}
 }
 
 // leaveShared is the last round of a group that is closing. Its open reservations live on.
 func (g *Group) leaveShared(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	if g.uplink.KeepsReservations() && g.uplink.EscrowAnswers() {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
 		g.doDuties(ctx)
 		g.releaseBalances(ctx, true)
 	}
+	g.returnAdopted(ctx)
 }

@@ -32,7 +32,8 @@ type region struct {
 type sharer struct {
 	*federate.Group
 	region *region
-	dead   atomic.Bool
+	// cutOff cuts the line to the coordinator, and dead both lines.
+	cutOff, dead atomic.Bool
 	// losesReply, if set, is asked after each write to a reservation.
 	losesReply atomic.Pointer[func() bool]
 }
@@ -88,6 +89,19 @@ func (r *region) charged(policy, key string) (out, free int64) {
 	return usage.Out, valueOf(r.store.Load().Lease(r.Context(), nowMs, []coordinator.Request{look}))[0].Balance.Free
 }
 
+// owed is what a daily stock counts as spent or leased, and leased is the second part of that.
+func (r *region) owed(policy, key string, algorithm coordinator.Algorithm, limit int64) (out, leased int64) {
+	const day = 24 * time.Hour
+	reply := valueOf(r.world.store.Load().Lease(r.Context(), coordinator.Batch{Stocks: []coordinator.StockRequest{{
+		Stock: coordinator.StockID{Policy: policy, Algorithm: algorithm, WindowMs: day.Milliseconds()}, Key: key, Holder: 1, Step: 1,
+		Terms: coordinator.Terms{Limit: limit, HorizonMs: coordinator.BaseHorizonMs}, RefillUs: day.Microseconds(),
+	}}})).Stocks[0]
+	for _, debt := range reply.Debts {
+		out += debt.Amount
+	}
+	return out + reply.Elsewhere, reply.Elsewhere
+}
+
 func (r *region) booking(id string) booking.Booking {
 	_, name := booking.ParseID(id)
 	return valueOf(booking.Decode(valueOf(r.store.Load().Swap(r.Context(), time.Now().UnixMilli(), []regional.Swap{{RecordID: name}}))[0].Data))
@@ -105,7 +119,7 @@ type coordinatorLine struct {
 }
 
 func (l coordinatorLine) Lease(ctx context.Context, batch coordinator.Batch) (coordinator.Result, error) {
-	if l.of.dead.Load() {
+	if l.of.dead.Load() || l.of.cutOff.Load() {
 		return coordinator.Result{}, errCut
 	}
 	return l.of.region.Lease(ctx, batch)

@@ -62,8 +62,8 @@ func (g *Group) prepareToShare(charges []charge, budgets int) (why unshared, abl
 	for i := range charges {
 		switch c := &charges[i]; {
 		case i < budgets:
-			// Only the process that wrote a tab can refund it.
-			c.avoidsAllowance = c.state.drawsOnEscrow() && !g.uplink.Link().Down
+			// The ledger hears of a tab only later, and until then has nothing to refund.
+			c.avoidsAllowance = !g.uplink.Link().Down
 		case c.state.needsPermit(c.Cost):
 			own := *c.state
 			own.meter = &ownPart{Meter: c.state.meter, limiter: c.Limiter}
@@ -71,11 +71,6 @@ func (g *Group) prepareToShare(charges []charge, budgets int) (why unshared, abl
 		}
 	}
 	return "", true
-}
-
-// drawsOnEscrow is false for a policy that could never spend a refund in the escrow's balance.
-func (s *settings) drawsOnEscrow() bool {
-	return s.Mode == Leased && s.RideThrough == 0 && (s.Fair == nil || s.Fair.Reserve != ReserveWindow)
 }
 
 // issued is what the process that made a shared reservation keeps of it.
@@ -92,6 +87,8 @@ type receipt struct {
 	// credit is the index of its first credit in the booking.
 	credit  int
 	pledged bool
+	// handedOver is closed once the ledger has the debt, if only then can others refund it.
+	handedOver <-chan struct{}
 }
 
 func (r *receipt) redeem(refunded int64, rebated bool) {
@@ -110,6 +107,8 @@ func (g *Group) share(ctx context.Context, r *reservation, answer *Reservation) 
 		}
 	}
 	own.describeIn(&s.Booking)
+	own.awaitHandOver(ctx)
+	own.noteHandOver(&s.Booking)
 	s.Permit.EndsMs = min(s.Permit.EndsMs, s.OpenedMs+reservationLifetime.Milliseconds())
 	if why, shared = s.add(context.WithoutCancel(ctx)); !shared {
 		for i := range own.receipts {
@@ -174,23 +173,25 @@ func (own *issued) addCredits(b *booking.Booking, c *charge, budget int64) {
 		return
 	}
 	kept := receipt{Taken: &c.taken, credit: len(b.Credits)}
-	credit := booking.Credit{Budget: budget, Policy: c.state.Name, Key: c.Key, Amount: c.taken.Receipt.Taken}
+	credit := booking.Credit{Budget: budget, Policy: c.state.Name, Key: c.Key, Amount: c.taken.Receipt.Taken, IssuerFirst: true}
 	var looks []wallet.Request
-	if payer, able := c.taken.Payer.(meter.Pledger); able && c.state.drawsOnEscrow() {
+	if payer, able := c.taken.Payer.(meter.Pledger); able {
 		looks = payer.Pledge(c.taken.Receipt)
 	}
 	switch kept.pledged = len(looks) > 0; {
 	case kept.pledged:
-		// Only the holder that leased credit directly can return it to the coordinator.
-		credit.Way, credit.IssuerFirst = booking.ToBalance, slices.ContainsFunc(looks, func(r wallet.Request) bool { return r.Route == wallet.Direct })
-		credit.Fair = c.state.Fair != nil
+		credit.Way, credit.Fair = booking.ByAdoption, c.state.Fair != nil
+		if !slices.ContainsFunc(looks, func(r wallet.Request) bool { return r.Route == wallet.Direct }) {
+			credit.Way, credit.IssuerFirst = booking.ToBalance, false
+		}
 		for _, look := range looks {
 			credit.Key, credit.Window, credit.Terms = look.Key, look.Window, look.Terms
 			credit.Counted = look.Window.Contains(c.taken.Receipt.Paid.MiddleMs())
 			b.Credits = append(b.Credits, credit)
 		}
 	case c.state.engine.Stock != nil:
-		b.Credits = append(b.Credits, c.stockCredit(credit))
+		kept.handedOver = c.describeStock(&credit)
+		b.Credits = append(b.Credits, credit)
 	default:
 		credit.Window = c.period().At(c.taken.Receipt.Paid.LatestMs)
 		b.Credits = append(b.Credits, credit)
@@ -198,19 +199,49 @@ func (own *issued) addCredits(b *booking.Booking, c *charge, budget int64) {
 	own.receipts = append(own.receipts, kept)
 }
 
-// stockCredit completes the credit of a bucket or a sliding window. The ledger has nothing to
-// refund while the debt is with the issuer, and in a sliding window would take a later call's.
-func (c *charge) stockCredit(credit booking.Credit) booking.Credit {
-	paid := &c.taken.Receipt
+// describeStock completes the credit of a bucket or a sliding window. While a sliding window's debt is
+// with the issuer, the ledger would refund a later call's in its place. So that debt is handed over first.
+func (c *charge) describeStock(credit *booking.Credit) (handedOver <-chan struct{}) {
+	paid, rule := &c.taken.Receipt, c.state.engine.Stock
 	credit.Way, credit.IssuerFirst, credit.Window.EndMs = booking.ToLedger, paid.From != check.FromPool, math.MaxInt64
-	credit.Stock, credit.Holder = c.state.engine.Stock.ID(c.state.Name), newHolderID()
-	if credit.Stock.Algorithm == coordinator.SlidingWindow {
-		credit.Window.EndMs = c.Limiter.group.uplink.Link().Clock.Span(paid.At).EarliestMs + credit.Stock.WindowMs
-		if credit.IssuerFirst {
-			credit.Way, credit.IssuerFirst = booking.ByIssuer, false
+	credit.Stock, credit.Holder = rule.ID(c.state.Name), newHolderID()
+	if rule.Algorithm != coordinator.SlidingWindow {
+		return nil
+	}
+	credit.Window.EndMs = rule.BackAtMs(c.Limiter.group.uplink.Link(), paid.At)
+	if !credit.IssuerFirst {
+		return nil
+	}
+	credit.Way = booking.ByIssuer
+	return c.taken.Payer.(meter.Disowner).HandOver(c.taken.Key)
+}
+
+// awaitHandOver gives the ledger one time-out. The issuer's duty notes a hand-over that comes later.
+func (own *issued) awaitHandOver(ctx context.Context) {
+	up := own.limiter.group.uplink
+	giveUpAt := up.Now().Add(up.Timeout())
+	for _, r := range own.receipts {
+		if r.handedOver != nil && !up.Link().Down {
+			select {
+			case <-r.handedOver:
+			case <-ctx.Done():
+			case <-time.After(giveUpAt.Sub(up.Now())):
+			}
 		}
 	}
-	return credit
+}
+
+// noteHandOver lets others refund the debts that the ledger now has, and reports whether that is a change.
+func (own *issued) noteHandOver(b *booking.Booking) (changed bool) {
+	for _, r := range own.receipts {
+		select {
+		case <-r.handedOver:
+			c := &b.Credits[r.credit]
+			changed, c.Way = changed || c.Way != booking.ToLedger, booking.ToLedger
+		default:
+		}
+	}
+	return changed
 }
 
 func newHolderID() coordinator.HolderID { return coordinator.HolderID(mathrand.Uint64() | 1) }

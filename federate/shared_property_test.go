@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/federate"
 	"github.com/tranche/tranche/internal/policy/caps"
 	"github.com/tranche/tranche/internal/protocol/booking"
@@ -20,6 +21,9 @@ import (
 var sharedSeeds = flag.Int("shared-seeds", 12, "how many seeds the property of shared reservations runs")
 
 const openStreams = 6
+
+// alsoKinds are the budgets that each reservation has beside a fair one.
+var alsoKinds = []string{"plain", "strict", "cached-deny", "ride-through", "sliding"}
 
 // scattered is streams whose every call goes to a random agent. Agent 0 is killed.
 type scattered struct {
@@ -33,6 +37,10 @@ type scattered struct {
 	repeats  atomic.Int64
 	// total is what the settled reservations cost. atRisk is what agent 0 may have held outside reservations.
 	total, atRisk atomic.Int64
+	// short adds up the shortfalls. Each is one budget's, and the others may have paid it.
+	short atomic.Int64
+	// victims are the ids of the settled reservations that agent 0 issued.
+	victims sync.Map
 }
 
 // gate holds calls back until a time.
@@ -68,10 +76,11 @@ func (s *scattered) stream(random *rand.Rand) {
 	if issuer.dead.Load() {
 		return
 	}
-	held := valueOf(issuer.Limiter("fair").Reserve(s.Context(), federate.Estimate{
-		Key: "acme", Cost: cost, Also: []federate.Budget{{Limiter: issuer.Limiter("plain"), Key: "acme"}},
-		With: []federate.Check{{Limiter: issuer.Limiter("streams"), Key: "acme", Cost: 1}},
-	}))
+	estimate := federate.Estimate{Key: "acme", Cost: cost, With: []federate.Check{{Limiter: issuer.Limiter("streams"), Key: "acme", Cost: 1}}}
+	for _, name := range alsoKinds {
+		estimate.Also = append(estimate.Also, federate.Budget{Limiter: issuer.Limiter(name), Key: "acme"})
+	}
+	held := valueOf(issuer.Limiter("fair").Reserve(s.Context(), estimate))
 	switch kind, _ := booking.ParseID(held.ID); {
 	case issuer.dead.Load():
 		s.atRisk.Add(cost)
@@ -133,28 +142,63 @@ func (s *scattered) settleTwiceAtOnce(random *rand.Rand, held federate.Reservati
 	}
 	s.settled.Add(1)
 	s.total.Add(b.Used - b.Shortfall)
+	s.short.Add(b.Shortfall)
 	if issuer.dead.Load() {
 		s.orphaned.Add(1)
-	} else if issuer == s.agents[0] && slices.ContainsFunc(b.Credits, func(c booking.Credit) bool { return c.IssuerFirst }) {
-		s.atRisk.Add(b.Unused())
+	}
+	if issuer == s.agents[0] {
+		s.victims.Store(held.ID, true)
 	}
 }
 
+// collected is what agent 0 took back of its settled reservations under a policy, and so may have died with.
+func (s *scattered) collected(policy string) (sum int64) {
+	for id := range s.victims.Range {
+		b := s.booking(id.(string))
+		if b.CollectedBy == booking.Issuer && slices.ContainsFunc(b.Credits, func(c booking.Credit) bool { return c.Policy == policy && c.IssuerFirst }) {
+			sum += b.Unused()
+		}
+	}
+	return sum
+}
+
 // kill ends agent 0: at rest, when it holds only reservations, or just after its next write to one.
-func (s *scattered) kill(atRest bool) (returnedBefore [2]int64) {
+func (s *scattered) kill(atRest bool) (returnedBefore map[string]int64) {
 	victim := s.agents[0]
 	if atRest {
 		s.pause.untilNs.Store(time.Now().Add(8 * time.Second).UnixNano())
 		time.Sleep(7900 * time.Millisecond)
 		victim.dead.Store(true)
 		s.atRisk.Store(0)
-		return returnedBefore
+		return nil
 	}
-	returnedBefore = [2]int64{victim.Limiter("fair").Stats().Returned, victim.Limiter("plain").Stats().Returned}
+	returnedBefore = map[string]int64{"fair": victim.Limiter("fair").Stats().Returned}
+	for _, name := range alsoKinds {
+		returnedBefore[name] = victim.Limiter(name).Stats().Returned
+	}
 	time.Sleep(100 * time.Millisecond)
 	dies := func() bool { victim.dead.Store(true); return true }
 	victim.losesReply.Store(&dies)
 	return returnedBefore
+}
+
+func scatteredPolicies(seed uint64, limit int64) []federate.Config {
+	fair := &federate.Fair{Caps: map[string]int64{"acme": limit}}
+	if seed/2%2 == 1 {
+		fair.Reserve = federate.ReserveWindow
+	}
+	policies := []federate.Config{
+		{Name: "fair", Limit: 2 * limit, Window: 24 * time.Hour, Fair: fair},
+		{Name: "streams", Limit: openStreams, Algorithm: federate.Concurrency},
+	}
+	for _, name := range alsoKinds {
+		config := everyKind()[name]
+		if config.Name, config.Limit = name, limit; name == "plain" {
+			config.Allowance = sharedTokens.Allowance
+		}
+		policies = append(policies, config)
+	}
+	return policies
 }
 
 func TestStreamsScatteredOverAgentsThatLoseRepliesAndDie(t *testing.T) {
@@ -163,11 +207,7 @@ func TestStreamsScatteredOverAgentsThatLoseRepliesAndDie(t *testing.T) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			inWorld(t, time.Duration(seed%3*4)*time.Millisecond, func(w world) {
 				atRest, limit := seed%2 == 0, []int64{1_000_000, 1_000_000, 4000}[seed/2%3]
-				s := &scattered{region: w.region(
-					federate.Config{Name: "fair", Limit: 2 * limit, Window: 24 * time.Hour, Fair: &federate.Fair{Caps: map[string]int64{"acme": limit}}},
-					federate.Config{Name: "plain", Limit: limit, Window: 24 * time.Hour},
-					federate.Config{Name: "streams", Limit: openStreams, Algorithm: federate.Concurrency},
-				)}
+				s := &scattered{region: w.region(scatteredPolicies(seed, limit)...)}
 				s.run(seed, atRest, limit)
 				settled, orphaned, repeats = settled+s.settled.Load(), orphaned+s.orphaned.Load(), repeats+s.repeats.Load()
 				if atRest {
@@ -206,23 +246,35 @@ func (s *scattered) run(seed uint64, atRest bool, limit int64) {
 	if s.granted.Load() > limit {
 		s.Errorf("debits were granted %d, above the limit of %d", s.granted.Load(), limit)
 	}
-	for i, ledger := range []booking.Budget{{Policy: "fair"}, {Policy: "plain", Key: "acme"}, {Policy: caps.PolicyName("fair"), Key: "acme"}} {
+	ledgers := []booking.Budget{{Policy: "fair"}, {Policy: caps.PolicyName("fair"), Key: "acme"}}
+	for _, name := range alsoKinds {
+		ledgers = append(ledgers, booking.Budget{Policy: name, Key: "acme"})
+	}
+	for _, ledger := range ledgers {
 		out, free := s.charged(ledger.Policy, ledger.Key)
-		var mayLose int64
-		if stats := s.agents[0].Limiter([]string{"fair", "plain"}[i%2]).Stats(); !atRest {
-			mayLose = s.atRisk.Load() + max(stats.Granted-returned[i%2]-stats.Admitted, 0)
+		var mayLose, leased int64
+		if ledger.Policy == "sliding" {
+			out, leased = s.owed(ledger.Policy, ledger.Key, coordinator.SlidingWindow, limit)
 		}
-		if limit < 1_000_000 {
-			// A cost above a reservation is charged to each budget that can pay, and may be short of only one.
-			mayLose += 20 * s.settled.Load() / 8
+		switch victim := s.agents[0].Limiter(ledger.Policy); {
+		case atRest:
+		case victim == nil:
+			mayLose = limit // The caps' meter has no counts, so what a busy agent held there is unknown.
+		case ledger.Policy == "sliding":
+			mayLose = s.atRisk.Load() + s.collected(ledger.Policy) + leased
+		default:
+			stats := victim.Stats()
+			mayLose = s.atRisk.Load() + s.collected(ledger.Policy) + max(stats.Granted-returned[ledger.Policy]-stats.Admitted, 0)
 		}
-		// The caps' meter has no counts, so what a busy agent held there is unknown.
-		if lost := out - free - s.total.Load(); lost < 0 || lost > mayLose && (atRest || i < 2) {
+		mayLose += s.short.Load()
+		if lost := out - free - s.total.Load(); lost < 0 || lost > mayLose {
 			s.Errorf("%v has %d out, %d of it in the balance, for a cost of %d; at most %d may be lost", ledger, out, free, s.total.Load(), mayLose)
 		}
 	}
-	if used := s.used("plain", "acme"); atRest && limit == 1_000_000 && (used != s.total.Load() || s.used("fair", "acme") != used) {
-		s.Errorf("usage is %d and %d, for a cost of %d", used, s.used("fair", "acme"), s.total.Load())
+	for _, name := range []string{"fair", "plain", "strict", "cached-deny", "ride-through"} {
+		if used := s.used(name, "acme"); atRest && (used < s.total.Load() || used > s.total.Load()+s.short.Load()) {
+			s.Errorf("%s has a usage of %d, for a cost of %d", name, used, s.total.Load())
+		}
 	}
 	for _, a := range s.agents[1:] {
 		if open, permits := a.Limiter("fair").Stats().OpenReservations, a.Limiter("streams").Stats().OpenPermits; open+permits != 0 {

@@ -3,15 +3,11 @@ package federate
 import (
 	"context"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/engine/meter"
 	"github.com/tranche/tranche/internal/protocol/booking"
-	"github.com/tranche/tranche/internal/protocol/clock"
 	"github.com/tranche/tranche/internal/protocol/keyterms"
-	"github.com/tranche/tranche/internal/protocol/wallet"
 	"github.com/tranche/tranche/regional"
 )
 
@@ -99,18 +95,15 @@ func (g *Group) stockRequest(policy, key string) (coordinator.StockRequest, *lim
 	if rule == nil {
 		return coordinator.StockRequest{}, nil
 	}
-	limit := state.engine.TermsOf(key).Limit
-	r := coordinator.StockRequest{Stock: rule.ID(policy), Key: key, Terms: rule.Seats.Terms, RefillUs: rule.RefillUs(limit)}
-	r.Terms.Limit = rule.Size(limit)
-	return r, state
+	return rule.Request(key, 0, state.engine.TermsOf(key).Limit), state
 }
 
-// recordRefunds takes what goes to balances off the keys' usage: the credits that waited for the issuer, or the others.
-func (s *stored) recordRefunds(issuerFirst bool) {
+// recordRefunds takes the refunds that go one way off the keys' usage.
+func (s *stored) recordRefunds(way booking.Way) {
 	nowMs := s.group.uplink.EarliestMs()
 	for i := range s.Credits {
 		c := &s.Credits[i]
-		if c.Way != booking.ToBalance || c.Budget == 0 || c.IssuerFirst != issuerFirst {
+		if c.Way != way || c.Budget == 0 {
 			continue
 		}
 		// A call that paid two windows may count in the one that has ended.
@@ -128,89 +121,6 @@ func (s *stored) rebate() {
 		c := &s.Credits[i]
 		if fair, able := s.group.limiterOrClosed(c.Policy).state.Load().meter.(meter.Rebater); able && c.Fair && c.Budget > 0 {
 			fair.Rebate(s.Budgets[c.Budget-1].Key, c.Window, s.Refund(c))
-		}
-	}
-}
-
-const (
-	// A balance that took a refund is released after this long, even if it is in use. A
-	// trickle of calls would otherwise keep a large refund from other regions.
-	lookEvery = time.Second
-	// One that is still there after this many looks has been refilled by its holders, who see it back.
-	looksAtBalance = 3
-	// Past maxBalances, a refund waits for the next call on its key.
-	maxBalances, looksPerTrip = 100_000, 100
-)
-
-// balances are those that took refunds. No holder may know, so this process sees them
-// released to the coordinator. The zero value is empty.
-type balances struct {
-	mu      sync.Mutex
-	watched map[regional.BalanceID]*watchedBalance
-}
-
-type watchedBalance struct {
-	terms coordinator.Terms
-	dueAt clock.Mono
-	looks int
-	// refunded says that a refund has come since the last look left.
-	refunded bool
-}
-
-func (b *balances) watch(c *booking.Credit, now clock.Mono) {
-	id := regional.BalanceID{Policy: c.Policy, Key: c.Key, Window: c.Window}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.watched == nil {
-		b.watched = map[regional.BalanceID]*watchedBalance{}
-	}
-	if w := b.watched[id]; w != nil {
-		w.terms, w.looks, w.refunded = c.Terms, 0, true
-	} else if len(b.watched) < maxBalances {
-		b.watched[id] = &watchedBalance{terms: c.Terms, dueAt: now.Add(lookEvery)}
-	}
-}
-
-func (b *balances) due(now clock.Mono, nowMs int64, leaving bool) (looks []wallet.Request) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for id, w := range b.watched {
-		if id.Window.EndMs <= nowMs {
-			delete(b.watched, id)
-		} else if leaving || w.dueAt <= now {
-			w.dueAt, w.refunded = now.Add(lookEvery), false
-			look := coordinator.Request{Policy: id.Policy, Key: id.Key, Window: id.Window, Holder: 1, Terms: w.terms}
-			// Another process may have released the refund, and stopped before the coordinator heard.
-			looks = append(looks, wallet.Request{Request: look, Route: wallet.ViaEscrow, Sync: true, Release: true})
-		}
-	}
-	return looks
-}
-
-func (b *balances) looked(look *wallet.Request, reply *wallet.Reply) {
-	id := regional.BalanceID{Policy: look.Policy, Key: look.Key, Window: look.Window}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	w := b.watched[id]
-	if w == nil {
-		return
-	}
-	if reply.Lost || reply.Escrow.OutOfSync || w.refunded {
-		return
-	}
-	if w.looks++; reply.Escrow.Unreleased == 0 || w.looks >= looksAtBalance {
-		delete(b.watched, id)
-	}
-}
-
-func (g *Group) releaseBalances(ctx context.Context, leaving bool) {
-	up := g.uplink
-	for looks := range slices.Chunk(g.balances.due(up.Now(), up.EarliestMs(), leaving), looksPerTrip) {
-		if ctx.Err() != nil || up.Link().Down || !up.EscrowAnswers() {
-			return
-		}
-		for i, reply := range up.ViaEscrow(looks) {
-			g.balances.looked(&looks[i], &reply)
 		}
 	}
 }

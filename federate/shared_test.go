@@ -59,45 +59,6 @@ func (r *region) expectError(err, want error, text string) {
 	}
 }
 
-func TestAnotherAgentsSettlementRefundsEveryKindOfBudget(t *testing.T) {
-	for name, change := range map[string]func(*federate.Config){
-		"plain":        func(*federate.Config) {},
-		"fair":         func(c *federate.Config) { c.Fair = &federate.Fair{} },
-		"capped":       func(c *federate.Config) { c.Limit, c.Fair = 100_000, &federate.Fair{Caps: map[string]int64{"k": 1000}} },
-		"bucket":       func(c *federate.Config) { c.Algorithm = federate.Bucket },
-		"sliding":      func(c *federate.Config) { c.Algorithm = federate.Sliding },
-		"alive strict": func(c *federate.Config) { c.Mode = federate.Strict },
-		"alive ride":   func(c *federate.Config) { c.RideThrough = 5 * time.Second },
-	} {
-		for state, dies := range map[string]bool{" lives": false, " dies": true} {
-			refunded := int64(500)
-			if dies && strings.HasPrefix(name, "alive") {
-				refunded = 0 // Only the holder that leased directly can return that credit.
-			}
-			t.Run(name+state, func(t *testing.T) {
-				config := sharedTokens
-				config.Allowance = federate.AllowanceOff
-				change(&config)
-				inRegion(t, func(r *region) {
-					held := r.reserveAt(0, 600)
-					time.Sleep(8 * time.Second)
-					r.agents[0].dead.Store(dies)
-					if granted, _, err := r.agents[1].DebitReservation(r.Context(), held.ID, 40); granted != 40 || err != nil {
-						r.Fatalf("the debit got %d, %v", granted, err)
-					}
-					r.settleAt(2, held, 100, federate.Settlement{Refunded: refunded})
-					time.Sleep(8 * time.Second)
-					r.settleAt(1, held, 0, federate.Settlement{Refunded: refunded})
-					if used := r.used("tokens", "k"); used != 600-refunded && config.Algorithm == federate.Fixed {
-						r.Errorf("usage is %d", used)
-					}
-					r.expectLeft(400+refunded, map[bool][]int{false: {0}, true: {1, 2}}[dies]...)
-				}, config)
-			})
-		}
-	}
-}
-
 func TestARefundThatNobodyDrawsReachesTheCoordinator(t *testing.T) {
 	inRegion(t, func(r *region) {
 		held := r.reserveAt(0, 600)
@@ -295,15 +256,13 @@ func TestShortStreamsDoNotFillTheLedgerWithHolders(t *testing.T) {
 }
 
 func TestWhatASettlementRefundedCannotBeRefundedAgain(t *testing.T) {
-	for _, algorithm := range []federate.Algorithm{federate.Fixed, federate.Bucket, federate.Sliding} {
-		config := sharedTokens
-		config.Algorithm, config.Allowance = algorithm, federate.AllowanceOff
+	for name, config := range everyKind() {
 		inRegion(t, func(r *region) {
 			held := r.reserveAt(0, 600)
 			r.settleAt(1, held, 100, federate.Settlement{Refunded: 500})
 			time.Sleep(time.Second)
 			if refunded := valueOf(r.agents[0].Limiter("tokens").Refund("k", 600)); refunded != 100 {
-				r.Errorf("%v: Refund gave back %d of a cost of 100", algorithm, refunded)
+				r.Errorf("%v: Refund gave back %d of a cost of 100", name, refunded)
 			}
 		}, config)
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/client"
+	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/coordinator/rediscoord"
 	"github.com/tranche/tranche/federate"
 	"github.com/tranche/tranche/internal/drill/fleet"
 	"github.com/tranche/tranche/internal/testkit/fleettest"
@@ -17,8 +20,42 @@ import (
 const sharedPolicies = `
 policies:
   - {name: tokens, limit: 100000, window: 365d}
+  - {name: strict, limit: 100000, window: 365d, mode: strict}
+  - {name: cached, limit: 100000, window: 365d, mode: cached-deny}
+  - {name: ride, limit: 100000, window: 365d, ride_through: 2s}
+  - {name: fair, limit: 100000, window: 365d, fair: {}}
+  - {name: reserved, limit: 100000, window: 365d, fair: {reserve: window}}
+  - {name: sliding, limit: 100000, window: 24h, algorithm: sliding, allowance: "off"}
   - {name: streams, algorithm: concurrency, limit: 30, ttl: 5m}
 `
+
+// sharedLedgers has the fixed windows among them, each with the ledger's key for "k".
+var sharedLedgers = map[string]string{"tokens": "k", "strict": "k", "cached": "k", "ride": "k", "fair": "", "reserved": ""}
+
+// expectCharged checks that each budget has exactly an amount out, with none leased on top.
+func expectCharged(ctx context.Context, coord coordinator.Backend, want int64) error {
+	window := coordinator.Every(365 * 24 * time.Hour).At(time.Now().UnixMilli())
+	for policy, key := range sharedLedgers {
+		if usage, err := coord.Inspect(ctx, policy, key, window); err != nil || usage.Out != want {
+			return errors.Join(fmt.Errorf("%s has %d out, want %d", policy, usage.Out, want), err)
+		}
+	}
+	result, err := coord.Lease(ctx, coordinator.Batch{Stocks: []coordinator.StockRequest{{
+		Stock: coordinator.StockID{Policy: "sliding", Algorithm: coordinator.SlidingWindow, WindowMs: (24 * time.Hour).Milliseconds()},
+		Key:   "k", Holder: 1, Step: 1, Terms: coordinator.Terms{Limit: 100_000, HorizonMs: coordinator.BaseHorizonMs},
+	}}})
+	if err != nil {
+		return err
+	}
+	reply, spent := result.Stocks[0], int64(0)
+	for _, debt := range reply.Debts {
+		spent += debt.Amount
+	}
+	if spent != want || reply.Elsewhere != 0 {
+		return fmt.Errorf("sliding has %d spent and %d leased, want %d spent", spent, reply.Elsewhere, want)
+	}
+	return nil
+}
 
 func TestStreamsOutliveTheirAgentBehindALoadBalancer(t *testing.T) {
 	const streams, reserved, chunk, chunks = 30, 100, 10, 3
@@ -37,6 +74,9 @@ func TestStreamsOutliveTheirAgentBehindALoadBalancer(t *testing.T) {
 	}
 	anyAgent := func() *client.Limiter { return limiters[rand.IntN(len(limiters))] }
 	estimate := client.Estimate{Key: "k", Cost: reserved, With: []client.Check{{Policy: "streams", Key: "k", Cost: 1}}}
+	for _, policy := range []string{"strict", "cached", "ride", "fair", "reserved", "sliding"} {
+		estimate.Also = append(estimate.Also, client.Budget{Policy: policy, Key: "k"})
+	}
 	reserve := func(at *client.Limiter, want federate.Reason) federate.Reservation {
 		held, err := at.Reserve(t.Context(), estimate)
 		if err != nil || held.Decision.Reason != want {
@@ -44,14 +84,11 @@ func TestStreamsOutliveTheirAgentBehindALoadBalancer(t *testing.T) {
 		}
 		return held
 	}
-	ledger := escrowLedger(t, store, "tokens", 365*24*time.Hour)
+	coord, err := rediscoord.Open(t.Context(), store.URL()+"?timeout=30s")
+	fleettest.Must(t, err)
+	t.Cleanup(func() { _ = coord.Close() })
 	awaitCharge := func(want int64) {
-		fleettest.Eventually(t, patience, func(context.Context) error {
-			if out := ledger(time.Now()); out != want {
-				return fmt.Errorf("the ledger has %d out, want %d", out, want)
-			}
-			return nil
-		})
+		fleettest.Eventually(t, patience, func(ctx context.Context) error { return expectCharged(ctx, coord, want) })
 	}
 
 	var open []federate.Reservation

@@ -6,7 +6,7 @@ import (
 	"github.com/tranche/tranche/internal/protocol/wallet"
 )
 
-// Pledger is a payer whose credit another process can refund, into the escrow's balance.
+// Pledger is a payer whose credit another process can refund, to the escrow's balance or the ledger.
 type Pledger interface {
 	// Pledge gives up the payer's own right to refund a receipt, or returns nil. It returns a
 	// look at each window that paid, by the route that the window's credit came.
@@ -24,6 +24,9 @@ type Rebater interface {
 
 // Disowner is a payer whose ledger takes a refund from any process.
 type Disowner interface {
+	// HandOver sends the ledger all that this process has spent of a key by itself. The channel is
+	// closed once the ledger has it, which may be never.
+	HandOver(key string) <-chan struct{}
 	// Disown takes what another process has refunded of a receipt off what this one may refund.
 	Disown(key string, receipt check.Receipt, amount int64)
 }

@@ -171,6 +171,16 @@ func (t *Table) Undo(key string, receipt check.Receipt, amount int64) int64 {
 	return undone
 }
 
+// HandOver implements [meter.Disowner].
+func (t *Table) HandOver(key string) <-chan struct{} {
+	if t.closed.Load() {
+		return nil
+	}
+	e, env := t.lockKey(key, false)
+	defer e.unlock(env, true)
+	return e.holder.HandOver(env)
+}
+
 // Disown implements [meter.Disowner].
 func (t *Table) Disown(key string, receipt check.Receipt, amount int64) {
 	if e, found := t.entries.Load(key); found {

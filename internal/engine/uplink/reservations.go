@@ -36,6 +36,11 @@ func (u *Uplink) ViaEscrow(requests []wallet.Request) []wallet.Reply {
 	return u.escrow.lease(u.ctx, requests)
 }
 
+// Lease makes one trip to the coordinator, for holders that belong to no wallet. It returns nil if there was no answer.
+func (u *Uplink) Lease(ctx context.Context, requests []coordinator.Request) []coordinator.Reply {
+	return u.coordinator.lease(ctx, requests)
+}
+
 // StepStock makes one trip for a holder that belongs to no meter. It returns nil if there was no answer.
 func (u *Uplink) StepStock(request coordinator.StockRequest) *coordinator.StockReply {
 	if u.Link().Down {

@@ -24,8 +24,8 @@ type Booking struct {
 	// SettledBy is 0 while it is open, and then a random number of the call that settled it.
 	SettledBy                    uint64
 	Refunded, Charged, Shortfall int64
-	// CollectedBy is who sees to the credits that are [ByIssuer], or have IssuerFirst or Fair: 0 for
-	// nobody yet, [Issuer], or a random number of the process that took over.
+	// CollectedBy is who sees to the credits that have IssuerFirst or Fair: 0 for nobody yet,
+	// [Issuer], or a random number of the process that took over.
 	CollectedBy uint64
 
 	// writers has a random number of each of the last writes, by revision.
@@ -49,6 +49,8 @@ const (
 	ToBalance
 	// ToLedger sends it to a stock's ledger.
 	ToLedger
+	// ByAdoption has the process in [Booking.CollectedBy], and no other, adopt it in the window's ledger and return it.
+	ByAdoption
 )
 
 // Credit is what one ledger paid for the reservation, in one window.
@@ -67,7 +69,7 @@ type Credit struct {
 	// Done says that Way has been taken.
 	Done bool
 
-	// Counted says that the call is usage in Window. It and Terms are for ToBalance.
+	// Counted says that the call is usage in Window. It and Terms are for ToBalance and ByAdoption.
 	Counted bool
 	Terms   coordinator.Terms
 
@@ -120,26 +122,15 @@ func (b *Booking) TakesWay(c *Credit) bool {
 	return b.Settled() && c.Way != ByIssuer && (!c.IssuerFirst || b.CollectedBy > Issuer)
 }
 
-// Due reports whether a credit has yet to take its Way.
-func (b *Booking) Due(c *Credit) bool { return b.TakesWay(c) && !c.Done && b.Refund(c) > 0 }
+// Due reports whether any process may send a credit its Way.
+func (b *Booking) Due(c *Credit) bool {
+	return b.TakesWay(c) && c.Way != ByAdoption && !c.Done && b.Refund(c) > 0
+}
 
 // AwaitsCollector reports whether some refund waits for the issuer, or for another process to take over.
 func (b *Booking) AwaitsCollector() bool {
 	return b.Settled() && b.Unused() > 0 && b.CollectedBy == 0 &&
-		slices.ContainsFunc(b.Credits, func(c Credit) bool { return c.IssuerFirst || c.Fair || c.Way == ByIssuer })
-}
-
-// SureRefund is Refunded without what only the issuer can give back, until that has collected.
-func (b *Booking) SureRefund(nowMs int64) (refund int64) {
-	if b.CollectedBy == Issuer || !slices.ContainsFunc(b.Credits, func(c Credit) bool { return c.Budget > 0 && c.Way == ByIssuer }) {
-		return b.Refunded
-	}
-	for i := range b.Credits {
-		if c := &b.Credits[i]; c.Budget > 0 && c.Way != ByIssuer && c.Window.EndMs > nowMs {
-			refund = max(refund, b.Refund(c))
-		}
-	}
-	return min(refund, b.Refunded)
+		slices.ContainsFunc(b.Credits, func(c Credit) bool { return c.IssuerFirst || c.Fair })
 }
 
 // AwaitsRelease reports whether the permit is given up, and the ledgers may not know.

@@ -159,7 +159,7 @@ func (m *Member) report(env Env) coordinator.Note {
 			limit = t.used
 		}
 		r.Claims = append(r.Claims, Claim{
-			Tenant: t.id, Label: labelOf(t.name), Weight: t.weight, Asked: rounded(t.now.sum), Used: t.used, Cap: limit,
+			Tenant: t.id, Label: labelOf(t.name), Weight: t.weight, Asked: rounded(t.now.sum), Used: t.used + t.rebated, Cap: limit + t.rebated,
 			Rest: m.dither(o.rest), High: rounded(o.high), Next: m.dither(o.next), Grain: t.grain(),
 			Parent: t.parent.list(&r), HardCap: t.hardCap, Rebate: t.rebate,
 		})

@@ -21,8 +21,8 @@ func (m *Member) Pledge(env Env, receipt check.Receipt) []wallet.Request {
 	return []wallet.Request{a.Look(m.books(env))}
 }
 
-// Redeem undoes Pledge. It takes what was refunded to the escrow's balance off the tenant's
-// use, unless another member has been given that as a rebate.
+// Redeem undoes Pledge. It takes what was refunded elsewhere off the tenant's
+// use. If another member has been given that as a rebate, this one goes on reporting it.
 func (m *Member) Redeem(env Env, name string, receipt check.Receipt, refunded int64, rebated bool) {
 	m.recallCredit()
 	present := !m.leaving() && m.advance(env) && m.window.Contains(receipt.Paid.EarliestMs)
@@ -31,10 +31,13 @@ func (m *Member) Redeem(env Env, name string, receipt check.Receipt, refunded in
 		return
 	}
 	a.pledged, a.Spent = a.pledged-receipt.Taken, a.Spent-refunded
-	if t := m.table.serving(name); t != nil && present && refunded > 0 && !rebated {
+	if t := m.table.serving(name); t != nil && present && refunded > 0 {
 		m.recallLoans(t)
 		m.gossip.rouse(env)
-		m.unuse(t, name, min(refunded, m.paidBy(t)))
+		back := min(refunded, m.paidBy(t))
+		if m.unuse(t, name, back); rebated {
+			t.rebated += back
+		}
 		a.balance, a.refused = a.balance+refunded, 0
 	}
 }
@@ -56,7 +59,7 @@ func (m *Member) Rebate(env Env, name string, window coordinator.Window, amount 
 
 // applyRebates sets all members' rebates on a tenant against what the others report of it, the silent ones first.
 func (m *Member) applyRebates(t *tenant) {
-	left := float64(t.rebate)
+	left := float64(t.rebate - t.rebated)
 	for i := range t.remote {
 		if c := &t.remote[i]; c.windowMs == m.window.StartMs {
 			left, c.refunded = left+c.rebate, 0

@@ -84,6 +84,8 @@ type tenant struct {
 
 	// rebate is use to take back, that a member which is gone reported.
 	rebate int64
+	// rebated has come off used, and also off this member's reports by another's rebate.
+	rebated int64
 
 	idle   int
 	posted posting
@@ -229,7 +231,7 @@ func (b *table) endWindow(t *tenant) {
 	}
 	t.endWindow()
 	t.lastPart = t.nextPart
-	t.used, t.rebate, t.eager, t.posted.amount = 0, 0, false, t.posted.next
+	t.used, t.rebate, t.rebated, t.eager, t.posted.amount = 0, 0, 0, false, t.posted.next
 	if t.idle < idleWindows {
 		return
 	}

@@ -22,7 +22,7 @@ func (h *Holder) Pledge(env *Env, receipt check.Receipt) (looks []wallet.Request
 	return looks
 }
 
-// Redeem undoes Pledge, for all but what has been refunded to the escrow's balance.
+// Redeem undoes Pledge, for all but what has been refunded elsewhere.
 func (h *Holder) Redeem(receipt check.Receipt, refunded int64) {
 	for a := range h.wallet.All {
 		if touches(a, receipt.Paid) {

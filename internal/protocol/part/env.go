@@ -34,6 +34,18 @@ func (p *Policy) request(key string, id coordinator.HolderID) coordinator.StockR
 	return coordinator.StockRequest{Stock: p.ID(p.Seats.Name), Key: key, Holder: id, Terms: p.Seats.Terms, RefillUs: p.RefillUs(p.Limit)}
 }
 
+// Request starts a holder's request for a key that has the given limit.
+func (p *Policy) Request(key string, id coordinator.HolderID, limit int64) coordinator.StockRequest {
+	r := p.request(key, id)
+	r.Terms.Limit, r.RefillUs = p.Size(limit), p.RefillUs(limit)
+	return r
+}
+
+// BackAtMs dates the refund of a sliding window's call: no later than its credit would come back.
+func (p *Policy) BackAtMs(link *wallet.Link, spentAt clock.Mono) int64 {
+	return link.Clock.Span(spentAt).EarliestMs + p.Window.Milliseconds()
+}
+
 // Allowance is what the process's seat gives one key.
 type Allowance struct {
 	Credits int64

@@ -24,6 +24,8 @@ type lease struct {
 	out             bool
 	sentAt, retryAt clock.Mono
 	refunds         []refund
+	// handOver is set if the next step must take all debt to the ledger.
+	handOver chan struct{}
 
 	waiting check.Queue[*Call]
 	// queued is the cost of the calls that wait for the ledger, and promised that of the others.
@@ -50,6 +52,8 @@ type step struct {
 	firstAt clock.Mono
 	// returned is the credit that it gives back.
 	returned int64
+	// handOver, if set, is closed when the step is served.
+	handOver chan struct{}
 }
 
 func (h *Holder) open(env *Env) *lease {

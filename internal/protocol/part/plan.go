@@ -97,7 +97,7 @@ func (h *Holder) planTrip(env *Env) Plan {
 // planUpkeep reports the trips that no call waits for.
 func (h *Holder) planUpkeep(env *Env, paced clock.Mono, due func(at clock.Mono, forCalls bool)) {
 	l, busy := h.lease, h.busy(env)
-	if len(l.refunds) > 0 || h.owesLedger(env) {
+	if len(l.refunds) > 0 || l.handOver != nil || h.owesLedger(env) {
 		due(env.Now, !env.Leaving)
 	}
 	if env.Now < l.refusedUntil {

@@ -49,6 +49,16 @@ func (h *Holder) Undo(env *Env, receipt check.Receipt, amount int64) int64 {
 	return amount
 }
 
+// HandOver has the next step take all that the holder owes to the ledger, where another process
+// can refund it. The channel is closed if that step is served.
+func (h *Holder) HandOver(env *Env) <-chan struct{} {
+	l := h.open(env)
+	if l.handOver == nil {
+		l.handOver = make(chan struct{})
+	}
+	return l.handOver
+}
+
 // Disown keeps [Holder.Refund] from giving back what another process has refunded of a receipt.
 func (h *Holder) Disown(env *Env, receipt check.Receipt, amount int64) {
 	if memory := env.Policy.Memory(); memory == 0 || env.Now < receipt.At.Add(env.Policy.Window) {
@@ -152,7 +162,7 @@ func (l *lease) takeRefunds(env *Env, r *coordinator.StockRequest) {
 	for _, refund := range l.refunds[:count] {
 		debt, left := less(refund.Taken, refund.givenHere)
 		if env.is(coordinator.SlidingWindow) {
-			debt.BackAtMs = env.Link.Clock.Span(refund.At).EarliestMs + r.Stock.WindowMs
+			debt.BackAtMs = env.Policy.BackAtMs(env.Link, refund.At)
 		} else if refund.Unseen {
 			debt, left = less(refund.Taken, refund.givenHere+regainedBy(env, refund.At, env.Link.Clock.HasReached(r.RefundByMs)))
 		}

@@ -53,6 +53,9 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 	l := h.lease
 	answered := l.step
 	asked := &answered.request
+	if answered.handOver != nil {
+		close(answered.handOver)
+	}
 	if reply.Kept < asked.Hold {
 		env.Tally.WrittenOff += asked.Hold
 	}

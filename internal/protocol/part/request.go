@@ -52,7 +52,8 @@ func (h *Holder) beginStep(env *Env) {
 	} else {
 		keep = h.handOver(env, &r, keep)
 	}
-	l.step = &step{firstAt: env.Now, returned: l.part - keep}
+	l.step = &step{firstAt: env.Now, returned: l.part - keep, handOver: l.handOver}
+	l.handOver = nil
 	env.Tally.Returned += l.part - keep
 	l.part = keep
 	h.resize(env)
@@ -85,7 +86,8 @@ func (h *Holder) handOver(env *Env, r *coordinator.StockRequest, keep int64) int
 	amount := max(h.owed.Amount-h.allowance-keep, 0)
 	// While the pool can replace them, spent credits are better there: the pool is larger, so it refills faster.
 	replaceable := l.forecast.free(env.Now) >= h.owed.Amount+h.headroom(env)
-	if keep == 0 && l.part > 0 || env.Leaving || replaceable || env.refill() > longestKeptDebt || h.allowanceIsLow(env) || l.refundsOwnDebt(env) {
+	forRefund := l.handOver != nil || l.refundsOwnDebt(env)
+	if keep == 0 && l.part > 0 || env.Leaving || replaceable || env.refill() > longestKeptDebt || h.allowanceIsLow(env) || forRefund {
 		amount = h.owed.Amount
 		keep -= min(max(amount-(live-keep), 0), keep)
 	}
@@ -95,7 +97,7 @@ func (h *Holder) handOver(env *Env, r *coordinator.StockRequest, keep int64) int
 	moved := h.owed.split(amount)
 	appendDebts(env, r, &moved)
 	l.unconfirmed = max(amount-(live-keep), 0)
-	if h.drawn != nil && (env.Leaving || env.Allowance.Credits == 0) {
+	if h.drawn != nil && (env.Leaving || l.handOver != nil || env.Allowance.Credits == 0) {
 		own := h.drawn.own()
 		appendDebts(env, r, &own)
 		h.drawn, l.unconfirmed = nil, l.unconfirmed+own.Amount

@@ -38,6 +38,8 @@ type seat struct {
 
 	tabs     map[coordinator.KeyHash]*tab
 	recalled map[coordinator.KeyHash]struct{}
+	// pledged is what only another process may refund of a tab's spending.
+	pledged map[*tab]int64
 	// byAge has every tab that is not unwanted, and owing those to report in time.
 	byAge, owing []timedTab
 }

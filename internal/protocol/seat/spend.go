@@ -157,7 +157,7 @@ func (k *Keeper) Refund(env *Env, payment Payment, amount int64) (refunded int64
 		if t.seat.window.EndMs <= env.span().EarliestMs {
 			continue
 		}
-		back := t.refund(amount)
+		back := t.refund(min(amount, t.refundable()))
 		refunded, env.Tally.Returned = max(refunded, back), env.Tally.Returned+back
 		env.record(t, -back, t == payment.counted())
 		if t.refunded > t.refundReported {
