@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/federate"
+	"github.com/tranche/tranche/internal/protocol/booking"
 )
 
 // caller calls one agent, and tells the oracle what it was answered.
@@ -122,13 +123,18 @@ type held struct {
 	doubtful int64
 	// apart adds up the debits that may have been charged to the budget, and not to the reservation.
 	apart int64
+	// booked is what the oracle has allowed for the debits that were answered.
+	booked int64
 }
+
+// recovery is how long an agent may take to make up for an outage of its escrow.
+const recovery = 2 * time.Second
 
 // cutOff reports whether the issuer may have had to serve the reservation without its escrow.
 // It then charges debits apart, and refunds when the escrow is back, if it is still running.
 func (h *held) cutOff(o *oracle) bool {
-	const recovery = 2 * time.Second
-	return h.process.escrow && (o.stateLost.Load() || !h.process.toEscrow.soundFor(time.Since(h.made)+recovery))
+	kind, _ := booking.ParseID(h.ID)
+	return kind != "" && (o.stateLost.Load() || !h.process.toEscrow.soundFor(time.Since(h.made)+recovery))
 }
 
 func (c caller) reserve(plan reservationPlan) {
@@ -181,12 +187,17 @@ func (c caller) debitReservation(h *held, cost int64) {
 	}
 	prepaid := max(h.Cost-h.debited, 0)
 	if h.cutOff(c.oracle) {
-		h.apart += granted
+		h.apart, h.booked = h.apart+granted, h.booked+min(granted, prepaid)
 		c.oracle.mayHaveSpent(call, min(granted, prepaid))
+		if c.process.toEscrow.lostWrite(h.ID, call.began) {
+			// The escrow may have counted it as well as the issuer.
+			h.doubtful += cost
+		}
 	}
 	if granted > prepaid || cost > prepaid && !h.cutOff(c.oracle) {
 		c.oracle.saw(call, decision)
 		c.oracle.debited(call, decision, granted-prepaid)
+		h.booked += granted - prepaid
 	}
 	h.debited += granted
 }
@@ -199,8 +210,9 @@ func (c caller) settle(h *held, cost int64) {
 		call := c.again(h)
 		settlement, err := c.process.group.Settle(c.ctx, h.ID, cost)
 		if err == nil {
-			c.oracle.settled(h, call, cost, settlement)
+			later := c.oracle.settled(h, call, cost, settlement)
 			c.followDebt(h, call, cost, settlement)
+			c.awaitRefund(h, later)
 			return
 		}
 		unanswered = unanswered || errors.Is(err, federate.ErrUnavailable)
@@ -217,6 +229,18 @@ func (c caller) settle(h *held, cost int64) {
 		}
 	}
 	c.oracle.violated(ledgerOf(h.call.policy.Policy, h.call.key, h.made), "a reservation could not be settled in %d attempts", attempts)
+}
+
+// awaitRefund holds an agent to a refund that had to wait for its escrow. It is let off only
+// if it stops first, or the reservation expires.
+func (c caller) awaitRefund(h *held, amount int64) {
+	const lifetime = 10 * time.Minute
+	for amount > 0 && c.process.running() && time.Since(h.made) < lifetime {
+		if time.Sleep(recovery); c.process.running() && c.process.toEscrow.soundFor(recovery) {
+			c.oracle.mustBeRefunded(h.call, h.made, amount)
+			return
+		}
+	}
 }
 
 // followDebt settles again until all the cost above the reservation is accounted

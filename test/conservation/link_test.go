@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/protocol/booking"
 	"github.com/tranche/tranche/regional"
 )
 
@@ -244,6 +245,8 @@ type escrowLink struct {
 	escrow *atomic.Pointer[regional.Memory]
 	// overdrawn is what the agent knows the escrow to have counted, less what it has tried to refund.
 	overdrawn atomic.Int64
+	// unanswered has when a write to each reservation last failed, by the record's name.
+	unanswered sync.Map
 }
 
 func (e *escrowLink) Lease(ctx context.Context, nowMs int64, requests []coordinator.Request) ([]regional.Grant, error) {
@@ -268,9 +271,20 @@ func (e *escrowLink) Draw(ctx context.Context, nowMs int64, requests []coordinat
 
 func (e *escrowLink) Swap(ctx context.Context, nowMs int64, swaps []regional.Swap) ([]regional.Record, error) {
 	swaps = slices.Clone(swaps)
-	return carry(ctx, &e.link, e.nextFate(), func(ctx context.Context) ([]regional.Record, error) {
+	records, err := carry(ctx, &e.link, e.nextFate(), func(ctx context.Context) ([]regional.Record, error) {
 		return e.escrow.Load().Swap(ctx, nowMs, swaps)
 	})
+	if err != nil && swaps[0].Data != "" {
+		e.unanswered.Store(swaps[0].Name, time.Now())
+	}
+	return records, err
+}
+
+// lostWrite reports whether a write to a reservation has failed since a time.
+func (e *escrowLink) lostWrite(reservation string, since time.Time) bool {
+	_, id := booking.ParseID(reservation)
+	at, found := e.unanswered.Load(id.Name)
+	return found && !at.(time.Time).Before(since)
 }
 
 func (e *escrowLink) Refill(ctx context.Context, nowMs int64, refills []regional.Refill) error {

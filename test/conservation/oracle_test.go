@@ -253,6 +253,14 @@ func (o *oracle) mayBeRefunded(c call, ended time.Time, amount int64) {
 	})
 }
 
+// mustBeRefunded follows mayBeRefunded, once the refund is due.
+func (o *oracle) mustBeRefunded(c call, ended time.Time, amount int64) {
+	o.trace.noteCall(c, "must have been refunded", amount)
+	if near := c.ledgers(ended, doubt); len(near) == 1 {
+		o.update(near, func(a *account) { a.most -= amount })
+	}
+}
+
 func (o *oracle) refundedByKey(c call, amount int64) {
 	o.refunded(c, time.Now(), amount)
 	if amount > 0 {
@@ -261,7 +269,8 @@ func (o *oracle) refundedByKey(c call, amount int64) {
 }
 
 // settled books a settlement, and checks that an unused reservation was refunded in full.
-func (o *oracle) settled(h *held, c call, cost int64, s federate.Settlement) {
+// It returns what must be refunded later, if the escrow may have been out of reach.
+func (o *oracle) settled(h *held, c call, cost int64, s federate.Settlement) (later int64) {
 	o.spent(c, s.Charged)
 	unused := max(h.Cost-max(cost, h.debited), 0)
 	if h.Decision.Reason != federate.ReasonOK {
@@ -271,27 +280,30 @@ func (o *oracle) settled(h *held, c call, cost int64, s federate.Settlement) {
 				a.degraded[c.region] -= unused
 			}
 		})
-		return
+		return 0
 	}
-	// An escrow's answer cannot tell that Refund has already taken the credit back.
-	takenBack := false
-	o.update(h.call.ledgers(h.made, doubt), func(a *account) { takenBack = takenBack || slices.Contains(a.refundedByKey, c.slot) })
-	if h.cutOff(o) || takenBack && h.process.escrow {
-		// Debits that were charged to a later window free the whole reservation in its own.
-		if h.apart > 0 && len(h.call.ledgers(time.Now(), doubt)) > 1 {
-			unused = h.Cost
-		}
-		o.mayBeRefunded(h.call, h.made, unused)
-		return
-	}
-	o.refunded(h.call, h.made, s.Refunded)
 	near := h.call.ledgers(time.Now(), doubt)
 	now, _ := h.process.policy(c.policy.Name)
 	due := len(near) == 1 && now.since.Equal(h.call.policy.since)
+	if h.cutOff(o) {
+		later = unused - h.doubtful
+		if due {
+			// The debits were charged to the same ledger, so all but the true cost must come back.
+			later = h.Cost + h.booked + s.Charged - max(cost, h.debited+h.doubtful)
+		}
+		// Debits that were charged to a later window free the whole reservation in its own.
+		if h.apart > 0 && len(near) > 1 {
+			unused = h.Cost
+		}
+		o.mayBeRefunded(h.call, h.made, unused)
+		return later
+	}
+	o.refunded(h.call, h.made, s.Refunded)
 	o.update(near, func(a *account) { due = due && !slices.Contains(a.refundedByKey, c.slot) })
 	if s.Refunded > unused || s.Refunded < unused-h.doubtful && due {
 		o.violated(near[0], "a settlement refunded the wrong amount: at %v agent %d refunded %d of an unused %d", o.trace.elapsed(), c.slot, s.Refunded, unused)
 	}
+	return 0
 }
 
 func (o *oracle) total() (admitted int64) {
