@@ -127,6 +127,23 @@ class Blocking(unittest.TestCase):
 class Asyncio(Blocking):
     kind = Awaited
 
+    def test_tasks_get_their_own_answers_after_others_are_cancelled(self):
+        async def run():
+            async with tranche.AsyncClient(AGENT, timeout=PATIENCE) as client:
+
+                def start():
+                    return [asyncio.create_task(client.check("tokens", new_key(), cost)) for cost in range(50)]
+
+                await asyncio.gather(*start())
+                abandoned = start()
+                await asyncio.sleep(0)
+                for task in abandoned:
+                    task.cancel()
+                await asyncio.wait(abandoned)
+                return [decision.remaining for decision in await asyncio.gather(*start())]
+
+        self.assertEqual(asyncio.run(run()), list(range(100, 50, -1)))
+
 
 class Forks(unittest.TestCase):
     def test_a_child_leaves_its_parents_connection_and_permit_alone(self):
