@@ -32,7 +32,7 @@ RACE_TEST = GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -timeout 30m
 # machine to themselves.
 test-all: servers
 	@scripts/install cc
-	@for tool in promtool docker-compose kube-apiserver kubectl chromium strace python; do scripts/install $$tool || echo "Going on without $$tool."; done
+	@for tool in promtool nginx caddy traefik docker-compose kube-apiserver kubectl chromium strace python; do scripts/install $$tool || echo "Going on without $$tool."; done
 	go list -race -test -export $(PACKAGES) >/dev/null
 	@$(if $(MODELS),$(GO_TEST) $(MODELS))
 	@$(if $(THE_REST),$(RACE_TEST) $(THE_REST))

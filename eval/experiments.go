@@ -13,6 +13,7 @@ func experiments() []experiment {
 		{"redis", "leases a second on Redis, beside one small script", redisLeases},
 		{"redis-million", "a million keys in one window on Redis, and its end", redisMillion},
 		{"agent", "checks a second through an agent, beside an empty handler and Gubernator", agentRates},
+		{"auth", "calls a second on /auth, beside an empty HTTP handler", authRates},
 		{"cold-keys", "keys that need the coordinator, beside redis_rate", coldKeyRates},
 		{"envoy", "calls a second on the Envoy listener, beside an empty handler and a peer", envoySpeed},
 		{"postgres", "leases a second on Postgres, beside an UPDATE of one row", postgresLeases},

@@ -43,7 +43,8 @@ type Admission struct {
 // each of those, in one permit, and spends the other costs. After an error, such as the
 // end of ctx, nothing is held or spent.
 func Acquire(ctx context.Context, checks []Check) (Admission, error) {
-	if err := validateChecks(checks); err != nil {
+	checks, err := readChecks(checks)
+	if err != nil {
 		return Admission{}, err
 	}
 	defer beginTransaction(checks).end()

@@ -42,15 +42,20 @@ func (l *Limiter) budgetsOf(estimate *Estimate) ([]Check, error) {
 	if len(estimate.Also) > maxAlso {
 		return nil, fmt.Errorf("%w: a reservation has at most %d more budgets, not %d", ErrInvalid, maxAlso, len(estimate.Also))
 	}
-	checks := append(make([]Check, 0, 1+len(estimate.Also)+len(estimate.With)), Check{l, estimate.Key, estimate.Cost})
+	key, err := l.state.Load().readKey(estimate.Key)
+	if err != nil {
+		return nil, err
+	}
+	checks := append(make([]Check, 0, 1+len(estimate.Also)+len(estimate.With)), Check{l, key, estimate.Cost})
 	for i, also := range estimate.Also {
 		if also.Limiter == nil {
 			return nil, fmt.Errorf("%w: budget %d has no limiter", ErrInvalid, i)
 		}
-		if err := also.Limiter.accepts(also.Key, 0); err != nil {
+		key, err := also.Limiter.state.Load().readKey(also.Key)
+		if err := cmp.Or(also.Limiter.accepts(also.Key, 0), err); err != nil {
 			return nil, fmt.Errorf("budget %d: %w", i, err)
 		}
-		next := Check{also.Limiter, also.Key, estimate.Cost}
+		next := Check{also.Limiter, key, estimate.Cost}
 		if slices.Contains(checks, next) {
 			continue
 		}

@@ -22,7 +22,8 @@ type Check struct {
 // CheckBatch makes independent decisions, in order. The checks that need the
 // coordinator share a trip. After an error nothing is spent.
 func CheckBatch(ctx context.Context, checks []Check) ([]Decision, error) {
-	if err := validateChecks(checks); err != nil {
+	checks, err := readChecks(checks)
+	if err != nil {
 		return nil, err
 	}
 	for _, c := range checks {
@@ -74,7 +75,7 @@ func CheckBatch(ctx context.Context, checks []Check) ([]Decision, error) {
 // check fitted, so a denied call may have some that are allowed. A key that
 // appears twice pays twice.
 func CheckAll(ctx context.Context, checks []Check) (allowed bool, decisions []Decision, err error) {
-	if err := validateChecks(checks); err != nil {
+	if checks, err = readChecks(checks); err != nil {
 		return false, nil, err
 	}
 	defer beginTransaction(checks).end()

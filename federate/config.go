@@ -174,7 +174,7 @@ type settings struct {
 }
 
 func (g *Group) newSettings(c *Config) (*settings, error) {
-	s := &settings{Config: *c, overrides: pattern.New(c.Overrides)}
+	s := &settings{Config: *c, overrides: pattern.NewOverrides(c.Overrides, keyterms.ControlOf(&c.controlSlot).AddressKeys)}
 	s.Name = cmp.Or(c.Name, "default")
 	if c.Window != 0 {
 		s.Period = coordinator.Every(c.Window)
@@ -224,6 +224,9 @@ func (s *settings) seats(budget wallet.Budget) seat.Policy {
 	// A function has no digest, so coordinatord cannot vouch for it. A store takes the caller's word.
 	if s.LimitOf == nil {
 		policy.Limits, policy.Largest = seat.Digest(s.Limit, s.Overrides, control.Plans), s.Limit
+		if control.AddressKeys {
+			policy.Limits = seat.AddressDigest(policy.Limits)
+		}
 		for _, limits := range [...]map[string]int64{s.Overrides, control.Plans} {
 			for _, limit := range limits {
 				policy.Largest = max(policy.Largest, limit)

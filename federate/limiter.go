@@ -114,6 +114,10 @@ func (l *Limiter) Close() error {
 // the call waits for the coordinator, up to the time-out or the end of ctx.
 func (l *Limiter) Check(ctx context.Context, key string, cost int64) (Decision, error) {
 	state := l.state.Load()
+	key, err := state.readKey(key)
+	if err != nil {
+		return Decision{}, err
+	}
 	if limit, remaining, resetAtMs := state.meter.Admit(key, cost); limit > 0 {
 		if state.Observer != nil {
 			return state.admitted(key, cost, limit, remaining, resetAtMs), nil

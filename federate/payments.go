@@ -14,6 +14,10 @@ type Payment struct {
 // window has left, whatever happens to the others, and they share a trip. In a regional-only
 // outage, one that does not fit uses up the regional limit. After an error nothing is spent.
 func DebitBatch(ctx context.Context, checks []Check) ([]Payment, error) {
+	checks, err := readChecks(checks)
+	if err != nil {
+		return nil, err
+	}
 	return payAll(ctx, checks, func(c *charge) {
 		if c.decide(ctx); c.decision.Reason == ReasonUnavailable && c.state.OnOutage == RegionalOnly {
 			c.overdrawRest(ctx)
@@ -27,6 +31,10 @@ func DebitBatch(ctx context.Context, checks []Check) ([]Payment, error) {
 // new decisions: outage and shadow settings do not apply, the observer hears nothing, and
 // only the cost paid is counted in [Stats].
 func Collect(ctx context.Context, checks []Check) ([]Payment, error) {
+	// The keys were read when the costs were decided.
+	if err := validateChecks(checks); err != nil {
+		return nil, err
+	}
 	return payAll(ctx, checks, func(c *charge) {
 		c.decision = c.describe()
 		c.cutCaps(c.taken.Receipt.Taken)
@@ -35,9 +43,6 @@ func Collect(ctx context.Context, checks []Check) ([]Payment, error) {
 }
 
 func payAll(ctx context.Context, checks []Check, conclude func(*charge)) ([]Payment, error) {
-	if err := validateChecks(checks); err != nil {
-		return nil, err
-	}
 	defer beginTransaction(checks).end()
 	charges, err := takeAll(ctx, checks, true)
 	if err != nil {

@@ -1,6 +1,7 @@
 package federate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -13,6 +14,9 @@ import (
 // degraded debit is granted in full.
 func (l *Limiter) Debit(ctx context.Context, key string, cost int64) (granted int64, decision Decision, err error) {
 	state := l.state.Load()
+	if key, err = state.readKey(key); err != nil {
+		return 0, Decision{}, err
+	}
 	if limit, remaining, resetAtMs := state.meter.Admit(key, cost); limit > 0 {
 		return cost, state.admitted(key, cost, limit, remaining, resetAtMs), nil
 	}
@@ -40,7 +44,8 @@ func (l *Limiter) Refund(key string, cost int64) (int64, error) {
 		return 0, err
 	}
 	state := l.state.Load()
-	if err := state.refusePermit(cost); err != nil {
+	key, err := state.readKey(key)
+	if err := cmp.Or(err, state.refusePermit(cost)); err != nil {
 		return 0, err
 	}
 	return l.refund(state, key, cost), nil
@@ -87,7 +92,7 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 	}
 	budgets, cost := len(checks), checks[0].Cost
 	checks = append(checks, estimate.With...)
-	if err := validateChecks(checks); err != nil {
+	if checks, err = readChecks(checks); err != nil {
 		return Reservation{}, err
 	}
 	defer beginTransaction(checks).end()

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tranche/tranche/coordinator/remote"
+	"github.com/tranche/tranche/internal/address"
 	"github.com/tranche/tranche/internal/daemon/agent"
 	"github.com/tranche/tranche/internal/daemon/cli"
 	"github.com/tranche/tranche/internal/observe/telemetry"
@@ -29,6 +30,7 @@ type options struct {
 	agent        agent.Config
 	coordinators string
 	escrow       string
+	proxies      string
 	access       access.Config
 	caller       access.Caller
 	logging      *cli.Logging
@@ -53,6 +55,7 @@ Every flag is also TRANCHE_<FLAG> in the environment. On SIGTERM it finishes its
 	flags.StringVar(&o.escrow, "escrow", "", "the `URL` of a Redis in which this region's agents share leased credit")
 	flags.IntVar(&o.agent.MaxKeys, "max-keys", 1_000_000, "keys held in memory; past it the coldest give their credits back and leave")
 	cli.ListenFlags(flags, &o.agent.Listen, cli.AgentAddress)
+	flags.StringVar(&o.proxies, "trusted-proxies", "", "addresses or `CIDRs`, comma-separated, whose X-Forwarded-For /auth believes")
 	flags.StringVar(&o.agent.EnvoyListen, "envoy-listen", "", "serve Envoy's rate limit service, over gRPC, on this `address`")
 	flags.BoolVar(&o.agent.Envoy.ResponseHeaders, "envoy-response-headers", false, "have Envoy add RateLimit-Limit, -Remaining and -Reset to its responses")
 	flags.BoolVar(&o.agent.Envoy.DynamicMetadata, "envoy-dynamic-metadata", false, "give Envoy the request and the metadata of the rules it passed")
@@ -80,6 +83,11 @@ func (o *options) run(cmd *cobra.Command) error {
 		return err
 	}
 	o.agent.Log = log
+	if o.proxies != "" {
+		if o.agent.TrustedProxies, err = address.ParseProxies(strings.Split(o.proxies, ",")); err != nil {
+			return fmt.Errorf("--trusted-proxies: %w", err)
+		}
+	}
 	if err := o.loadCredentials(log); err != nil {
 		return err
 	}

@@ -62,7 +62,7 @@ func (o *replayOptions) run(cmd *cobra.Command, trace string) error {
 	if err != nil {
 		return err
 	}
-	settings, err := o.loadSettings(cmd, set)
+	settings, err := o.loadSettings(cmd, set, p)
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (o *replayOptions) loadPolicy(cmd *cobra.Command) (*policy.Set, *policy.Pol
 }
 
 // loadSettings refuses the plans and zones that an import would.
-func (o *replayOptions) loadSettings(cmd *cobra.Command, set *policy.Set) (*account.Table, error) {
+func (o *replayOptions) loadSettings(cmd *cobra.Command, set *policy.Set, p *policy.Policy) (*account.Table, error) {
 	settings := &account.Table{}
 	if o.keys == "" {
 		return settings, nil
@@ -129,7 +129,10 @@ func (o *replayOptions) loadSettings(cmd *cobra.Command, set *policy.Set) (*acco
 		if err != nil {
 			return nil, fmt.Errorf("%s: line %d: %w", o.keys, l.line, err)
 		}
-		settings.Put(l.key, account.Settings{Profile: profile})
+		// An export also has the keys of other policies, which this one may not read.
+		if key, err := p.ReadKey(l.key); err == nil {
+			settings.Put(key, account.Settings{Profile: profile})
+		}
 	}
 	return settings, nil
 }

@@ -1,5 +1,5 @@
-// Command emptyagent answers Check with an empty message, on a stock Connect
-// handler and a stock server. It is the floor that the agent is measured against.
+// Command emptyagent answers Check with an empty message, on a stock Connect handler, and
+// /auth with 204, on a stock server. It is the floor that the agent is measured against.
 //
 //	emptyagent ADDRESS
 package main
@@ -27,5 +27,6 @@ func main() {
 		log.Fatal("usage: emptyagent ADDRESS")
 	}
 	http.Handle(tranchev1connect.NewLimiterServiceHandler(empty{}))
+	http.HandleFunc("/auth", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	log.Fatal(http.ListenAndServe(os.Args[1], nil))
 }

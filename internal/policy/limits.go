@@ -17,7 +17,7 @@ type Limits struct {
 
 // Limits indexes the policy's overrides. Call it once for each Set, not for each key.
 func (p *Policy) Limits() *Limits {
-	return &Limits{kind: p.Kind(), algorithm: p.Algorithm, limit: p.Limit, overrides: pattern.New(p.Overrides)}
+	return &Limits{kind: p.Kind(), algorithm: p.Algorithm, limit: p.Limit, overrides: pattern.NewOverrides(p.Overrides, p.AddressKeys)}
 }
 
 // For returns the key's limit, and the override that set it, if one did.

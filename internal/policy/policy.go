@@ -41,7 +41,10 @@ type Policy struct {
 	// Burst is for a Bucket, where 0 stands for Limit. TTL is for Concurrency.
 	Burst int64    `json:"burst,omitempty"`
 	TTL   Duration `json:"ttl,omitempty"`
-	// Overrides maps exact keys and * patterns to their limits. Look keys up with Limits.
+	// AddressKeys is `keys: address`. Pass a caller's keys through ReadKey.
+	AddressKeys bool `json:"addressKeys,omitempty"`
+	// Overrides maps exact keys and * patterns, or with AddressKeys addresses and CIDR ranges,
+	// to their limits. Look keys up with Limits.
 	Overrides map[string]int64 `json:"overrides,omitempty"`
 	// Plans maps a plan's name to its limit.
 	Plans map[string]int64 `json:"plans,omitempty"`

@@ -133,6 +133,8 @@ func (p *Policy) validateFair() error {
 		return conflict("batch", "its batch is auto or a number")
 	case p.MaxKeys != DefaultMaxKeys:
 		return conflict("max_keys", "use fair.max_tenants")
+	case p.AddressKeys && (p.Fair.Separator != "" || len(p.Fair.Weights)+len(p.Fair.Caps) > 0):
+		return invalid("keys", "keys address does not work with fair's separator, weights or caps, which match text: use fair.plans for weights")
 	}
 	return p.Fair.validatePaths()
 }

@@ -106,7 +106,7 @@ func startAccessFleet(t *testing.T) *accessFleet {
 			"--data-dir", "data-"+id, "--node-id", id, "--raft-peers", peers, "--raft-election-timeout", "1s")
 	}
 	f.agentAddr, f.envoyAddr = addr(), addr()
-	launch("agent", binaries.Regionagent, f.agentFiles, "--listen", f.agentAddr, "--envoy-listen", f.envoyAddr, "--region", "east",
+	launch("agent", binaries.Regionagent, f.agentFiles, "--listen", f.agentAddr, "--envoy-listen", f.envoyAddr, "--region", "east", "--trusted-proxies", "127.0.0.1, 10.0.0.0/8",
 		"--coordinator", "https://"+strings.Join(f.coordinators, ",https://"), "--coordinator-timeout", "10s")
 	for _, addr := range append([]string{f.agentAddr}, f.coordinators...) {
 		fleettest.Eventually(t, patience, func(context.Context) error { return f.get(f.anonymous(), "https://"+addr+"/readyz", http.StatusOK) })
@@ -166,6 +166,7 @@ func TestAccess(t *testing.T) {
 	f := startAccessFleet(t)
 	t.Run("every RPC refuses a missing, wrong, expired or weak credential", f.checkEveryRPC)
 	t.Run("so does every page but the probes", f.checkPages)
+	t.Run("/auth takes a proxy's token or certificate", f.checkAuth)
 	t.Run("the tool shows its credentials", f.checkTool)
 	t.Run("the audit trail names each credential", f.checkAudit)
 	t.Run("certificates rotate under load with no failed call", f.checkRotation)
@@ -266,6 +267,38 @@ func (f *accessFleet) checkPages(t *testing.T) {
 	}
 	for role, want := range map[string]int{"lease": http.StatusForbidden, "read": http.StatusOK, "support": http.StatusOK} {
 		fleettest.Must(t, f.get(f.withToken(role), "https://"+f.coordinators[0]+"/", want))
+	}
+}
+
+func (f *accessFleet) checkAuth(t *testing.T) {
+	auth := func(caller access.Caller, token string) int {
+		client := dial.Client(f.credentials(caller))
+		defer client.CloseIdleConnections()
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+f.agentAddr+"/auth?policy=api", nil)
+		fleettest.Must(t, err)
+		request.Header = http.Header{access.TokenHeader: {token + accessSecret}, "X-Forwarded-For": {"192.0.2.7, 10.0.0.1"}}
+		response, err := client.Do(request)
+		fleettest.Must(t, err)
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		fleettest.Must(t, err)
+		f.outputs += string(body)
+		return response.StatusCode
+	}
+	for token, want := range map[string]int{"check": 204, "lease": 204, "admin": 204, "read": 403, "support": 403, "expired": 401, "unknown": 401} {
+		if got := auth(f.anonymous(), token); got != want {
+			t.Errorf("the %s token got %d, want %d", token, got, want)
+		}
+	}
+	// A proxy with a certificate may pass on whatever its client put in the token's header.
+	if got := auth(f.authority.Issue("check", time.Hour), "unknown"); got != http.StatusNoContent {
+		t.Errorf("a certificate got %d", got)
+	}
+	fleettest.Must(t, f.get(f.withToken("check"), "https://"+f.agentAddr+"/auth?policy=api", http.StatusUnauthorized))
+	limiter := tranchev1connect.NewLimiterServiceClient(dial.Client(f.credentials(f.withToken("check"))), "https://"+f.agentAddr)
+	decision, err := limiter.Check(t.Context(), &tranchev1.CheckRequest{Policy: "api", Key: "192.0.2.7"})
+	if charged := decision.GetLimit() - decision.GetRemaining(); err != nil || charged != 5 {
+		t.Errorf("the forwarded address was charged %d, want 4 and this check: %v", charged, err)
 	}
 }
 

@@ -30,7 +30,7 @@ var layers = []layer{
 	{"internal/pause", ""},
 	{"internal/sheet", "internal/safetext"},
 	{"internal/calllog", "internal/safetext internal/sheet"},
-	{"internal/policy/pattern", ""},
+	{"internal/policy/pattern", "internal/address"},
 	{"internal/policy/caps", "internal/policy/pattern internal/protocol/tenantpath"},
 	{"internal/ideal", "coordinator"},
 
@@ -44,14 +44,14 @@ var layers = []layer{
 	{"regional/... regionpool/...", "coordinator/... internal/protocol/... internal/store/..."},
 
 	{"internal/engine/...", "coordinator internal/pause internal/protocol/... regional"},
-	{"federate", "coordinator coordinator/memcoord internal/engine/... internal/pause internal/policy/caps internal/policy/pattern internal/protocol/... regional regionpool"},
+	{"federate", "coordinator coordinator/memcoord internal/address internal/engine/... internal/pause internal/policy/caps internal/policy/pattern internal/protocol/... regional regionpool"},
 
 	{"internal/answer", "federate"},
-	{"internal/policy internal/policy/rules", "coordinator internal/calendar internal/policy/caps internal/policy/pattern internal/protocol/stock internal/protocol/tenantpath internal/safetext"},
+	{"internal/policy internal/policy/rules", "coordinator internal/address internal/calendar internal/policy/caps internal/policy/pattern internal/protocol/stock internal/protocol/tenantpath internal/safetext"},
 	{"internal/account", "coordinator gen/... internal/calendar internal/policy internal/policy/pattern internal/protocol/keyterms"},
 	{"internal/usage", "coordinator gen/... internal/pause internal/policy internal/protocol/keyterms"},
 	{"internal/policy/enforce", "coordinator coordinator/remote federate gen/... internal/account internal/pause internal/policy internal/protocol/keyterms"},
-	{"internal/policy/...", "coordinator internal/calendar internal/safetext"},
+	{"internal/policy/...", "coordinator internal/address internal/calendar internal/safetext"},
 	{"internal/replay", "coordinator internal/account internal/calllog internal/ideal internal/policy internal/policy/caps internal/safetext regionpool"},
 	{"internal/observe/...", "coordinator federate gen/... internal/pause internal/policy internal/rpc/... internal/safetext overload regionpool"},
 	{"client/...", public + " internal/address internal/answer internal/observe/denials internal/observe/heavy internal/policy internal/policy/enforce internal/rpc/dial internal/usage"},

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/tranche/tranche/coordinator/remote"
 	"github.com/tranche/tranche/federate"
 	"github.com/tranche/tranche/gen/tranche/v1/tranchev1connect"
+	"github.com/tranche/tranche/internal/address"
 	"github.com/tranche/tranche/internal/daemon/envoy"
 	"github.com/tranche/tranche/internal/observe/denials"
 	"github.com/tranche/tranche/internal/observe/heavy"
@@ -40,6 +42,8 @@ type Config struct {
 	// MaxKeys and Timeout are MaxHeldKeys and Timeout of [federate.GroupConfig].
 	MaxKeys int
 	Timeout time.Duration
+	// TrustedProxies are those whose X-Forwarded-For /auth believes.
+	TrustedProxies address.Proxies
 	// EnvoyListen is the address of Envoy's gRPC service. Empty means none.
 	EnvoyListen string
 	Envoy       envoy.Options
@@ -66,6 +70,8 @@ type Agent struct {
 
 	telemetry *telemetry.Telemetry
 	denials   *telemetry.Denials
+	// untrustedProxy warns of a missing --trusted-proxies.
+	untrustedProxy sync.Once
 
 	// policies is nil until the first have arrived, and missing then says why.
 	policies atomic.Pointer[policy.Set]
@@ -110,6 +116,7 @@ func (a *Agent) routes() {
 	a.http.HandleRPC(tranchev1connect.NewLimiterServiceHandler(limiterService{a}, serve.Options(), a.telemetry.RPC()))
 	a.telemetry.Agent(a.config.Region, a.group, a.Ready, a.coord.InUse)
 	a.http.Handle("GET /metrics", access.CheckOrRead, a.telemetry.Metrics())
+	a.http.HandleForwarded("/auth", access.Check, http.HandlerFunc(a.serveAuth))
 	a.envoyRoutes()
 }
 

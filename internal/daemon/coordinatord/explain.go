@@ -1,6 +1,7 @@
 package coordinatord
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -21,7 +22,8 @@ func (s adminService) Explain(ctx context.Context, request *tranchev1.ExplainReq
 	if err != nil {
 		return nil, err
 	}
-	if err := wire.CheckKey(request.Key); err != nil {
+	key, err := rule.readKey(request.Key)
+	if err := cmp.Or(wire.CheckKey(request.Key), err); err != nil {
 		return nil, err
 	}
 	if err := checkSpan(request.DenialsSpanMs); err != nil {
@@ -34,9 +36,9 @@ func (s adminService) Explain(ctx context.Context, request *tranchev1.ExplainReq
 	if err := s.registry.Sync(ctx); err != nil {
 		return nil, wire.EncodeError(err)
 	}
-	terms := s.termsOf(rule, request.Key, status.NowMs)
+	terms := s.termsOf(rule, key, status.NowMs)
 	response := &tranchev1.ExplainResponse{
-		Policy: rule.Name, Key: request.Key, Limit: terms.Limit, Terms: terms.Message(rule.Policy, status.NowMs), NowMs: status.NowMs,
+		Policy: rule.Name, Key: key, Limit: terms.Limit, Terms: terms.Message(rule.Policy, status.NowMs), NowMs: status.NowMs,
 		Fence: s.fence(rule, status), Mode: string(rule.Mode), Shadow: rule.Shadow, Shared: rule.Kind() == policy.KindFair,
 	}
 	if rule.Kind() != policy.KindFair {
@@ -51,15 +53,15 @@ func (s adminService) Explain(ctx context.Context, request *tranchev1.ExplainReq
 		return nil, wire.EncodeError(err)
 	}
 	if rule.Kind() == policy.KindFair {
-		if response.Tenant, err = s.explainTenant(ctx, store, rule, request.Key, status.NowMs); err != nil {
+		if response.Tenant, err = s.explainTenant(ctx, store, rule, key, status.NowMs); err != nil {
 			return nil, wire.EncodeError(err)
 		}
 	}
-	if settings := s.registry.Settings(request.Key); settings != nil && rule.TakesSettings() {
-		response.Settings = settings.Message(request.Key)
+	if settings := s.registry.Settings(key); settings != nil && rule.TakesSettings() {
+		response.Settings = settings.Message(key)
 	}
 	if !request.OmitDenials {
-		response.Denials = s.denialsOf(ctx, rule, request.Key, request.DenialsSpanMs, status)
+		response.Denials = s.denialsOf(ctx, rule, key, request.DenialsSpanMs, status)
 	}
 	return response, nil
 }

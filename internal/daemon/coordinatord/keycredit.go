@@ -17,7 +17,7 @@ func (s keyService) GrantKey(ctx context.Context, request *tranchev1.GrantKeyReq
 		return nil, err
 	}
 	grant := account.Change{Action: account.Grant, Key: request.Key, Policy: request.Policy, Amount: request.Amount, ID: cmp.Or(request.Id, rand.Text())}
-	made, err := s.credit(ctx, grant, request.Reason, func(coordinator.Window) bool { return true })
+	made, err := s.credit(ctx, &grant, request.Reason, func(coordinator.Window) bool { return true })
 	if err != nil {
 		return nil, err
 	}
@@ -33,13 +33,13 @@ func (s keyService) ResetKey(ctx context.Context, request *tranchev1.ResetKeyReq
 	reset := account.Change{Action: account.Reset, Key: request.Key, Policy: request.Policy, ID: cmp.Or(request.Id, rand.Text())}
 	// The first pass stores nothing. It finds a refusal, a repeat, or the window to count.
 	var counted coordinator.Window
-	made, err := s.credit(ctx, reset, request.Reason, func(present coordinator.Window) bool {
+	made, err := s.credit(ctx, &reset, request.Reason, func(present coordinator.Window) bool {
 		counted = present
 		return false
 	})
 	if err == nil && made == nil {
 		if reset.Amount, err = s.usedSoFar(ctx, reset.Policy, reset.Key, counted); err == nil {
-			made, err = s.credit(ctx, reset, request.Reason, func(present coordinator.Window) bool { return present == counted })
+			made, err = s.credit(ctx, &reset, request.Reason, func(present coordinator.Window) bool { return present == counted })
 		}
 	}
 	if err != nil {
@@ -49,11 +49,15 @@ func (s keyService) ResetKey(ctx context.Context, request *tranchev1.ResetKeyReq
 }
 
 // credit stores a grant or a reset for the key's present window, if fits accepts that
-// window. It returns the one that has the id, new or earlier, or nil.
-func (s keyService) credit(ctx context.Context, change account.Change, reason string, fits func(present coordinator.Window) bool) (made *tranchev1.Credit, err error) {
-	err = s.submit(ctx, func(r *rules, nowMs int64) (*registry.Record, error) {
+// window. It returns the one that has the id, new or earlier, or nil. The change is left with its
+// key as the policy reads it.
+func (s keyService) credit(ctx context.Context, change *account.Change, reason string, fits func(present coordinator.Window) bool) (made *tranchev1.Credit, err error) {
+	err = s.submit(ctx, func(r *rules, nowMs int64) (_ *registry.Record, err error) {
 		made = nil
-		if earlier, repeated := s.registry.Done(&change); repeated {
+		if change.Key, err = s.keyOfChange(r, change); err != nil {
+			return nil, err
+		}
+		if earlier, repeated := s.registry.Done(change); repeated {
 			made = creditMessage(&earlier, true)
 			return nil, nil
 		}
@@ -74,8 +78,8 @@ func (s keyService) credit(ctx context.Context, change account.Change, reason st
 			return nil, nil
 		}
 		change.StartMs, change.EndMs = window.StartMs, window.EndMs
-		made = creditMessage(&change, false)
-		return keyRecord(ctx, change, reason), nil
+		made = creditMessage(change, false)
+		return keyRecord(ctx, *change, reason), nil
 	})
 	return made, err
 }

@@ -35,6 +35,9 @@ func (s keyService) ImportKeys(ctx context.Context, request *tranchev1.ImportKey
 	for rows := request.Rows; len(rows) > 0; {
 		var part importPart
 		err := s.submit(ctx, func(r *rules, nowMs int64) (_ *registry.Record, err error) {
+			if err := s.readRows(r, rows); err != nil {
+				return nil, err
+			}
 			if part, err = s.nextPart(r, rows, nowMs); err != nil || request.DryRun || len(part.changes) == 0 {
 				return nil, err
 			}

@@ -21,7 +21,11 @@ func (s keyService) GetKey(ctx context.Context, request *tranchev1.GetKeyRequest
 	if err := s.syncKeys(ctx); err != nil {
 		return nil, err
 	}
-	return &tranchev1.GetKeyResponse{State: s.state(request.Key)}, nil
+	key, err := s.keyOfSettings(s.rules.Load(), request.Key)
+	if err != nil {
+		return nil, err
+	}
+	return &tranchev1.GetKeyResponse{State: s.state(key)}, nil
 }
 
 func (s keyService) SetKey(ctx context.Context, request *tranchev1.SetKeyRequest) (*tranchev1.SetKeyResponse, error) {
@@ -29,7 +33,7 @@ func (s keyService) SetKey(ctx context.Context, request *tranchev1.SetKeyRequest
 		return nil, invalid("give a plan, a cycle day or a time zone")
 	}
 	change := setChange(&tranchev1.KeyRow{Key: request.Key, Plan: request.Plan, CycleDay: request.CycleDay, TimeZone: request.TimeZone})
-	done, err := s.change(ctx, change, request.Reason, func(r *rules, _ int64) error {
+	done, err := s.change(ctx, &change, request.Reason, func(r *rules, _ int64) error {
 		return checkProfile(&change, s.profile(change.Key), r.plans(), false)
 	})
 	if err != nil {
@@ -49,7 +53,7 @@ func (s keyService) LimitKey(ctx context.Context, request *tranchev1.LimitKeyReq
 	if err := checkAmount("limit", change.Amount, 0); err != nil {
 		return nil, err
 	}
-	done, err := s.change(ctx, change, request.Reason, func(r *rules, nowMs int64) error {
+	done, err := s.change(ctx, &change, request.Reason, func(r *rules, nowMs int64) error {
 		// A limit can outlive its policy, and must still be removable.
 		if settings := s.settings(change.Key, nowMs); request.Remove && settings.Adjustment(change.Policy).HasLimit {
 			return nil
@@ -67,7 +71,7 @@ func (s keyService) LimitKey(ctx context.Context, request *tranchev1.LimitKeyReq
 
 func (s keyService) BlockKey(ctx context.Context, request *tranchev1.BlockKeyRequest) (*tranchev1.BlockKeyResponse, error) {
 	change := account.Change{Action: account.Block, Key: request.Key, UntilMs: request.UntilMs}
-	done, err := s.change(ctx, change, request.Reason, func(_ *rules, nowMs int64) error { return checkUntil(change.UntilMs, nowMs) })
+	done, err := s.change(ctx, &change, request.Reason, func(_ *rules, nowMs int64) error { return checkUntil(change.UntilMs, nowMs) })
 	if err != nil {
 		return nil, err
 	}
@@ -75,19 +79,21 @@ func (s keyService) BlockKey(ctx context.Context, request *tranchev1.BlockKeyReq
 }
 
 func (s keyService) UnblockKey(ctx context.Context, request *tranchev1.UnblockKeyRequest) (*tranchev1.UnblockKeyResponse, error) {
-	done, err := s.change(ctx, account.Change{Action: account.Unblock, Key: request.Key}, request.Reason, nil)
+	change := account.Change{Action: account.Unblock, Key: request.Key}
+	done, err := s.change(ctx, &change, request.Reason, nil)
 	if err != nil {
 		return nil, err
 	}
-	return &tranchev1.UnblockKeyResponse{State: s.state(request.Key), Changed: done.changed}, nil
+	return &tranchev1.UnblockKeyResponse{State: s.state(change.Key), Changed: done.changed}, nil
 }
 
 func (s keyService) ClearKey(ctx context.Context, request *tranchev1.ClearKeyRequest) (*tranchev1.ClearKeyResponse, error) {
-	done, err := s.change(ctx, account.Change{Action: account.Clear, Key: request.Key}, request.Reason, nil)
+	change := account.Change{Action: account.Clear, Key: request.Key}
+	done, err := s.change(ctx, &change, request.Reason, nil)
 	if err != nil {
 		return nil, err
 	}
-	return &tranchev1.ClearKeyResponse{State: s.state(request.Key), Changed: done.changed, Restarts: done.restarts}, nil
+	return &tranchev1.ClearKeyResponse{State: s.state(change.Key), Changed: done.changed, Restarts: done.restarts}, nil
 }
 
 // keyOutcome is what a change did.
@@ -97,12 +103,16 @@ type keyOutcome struct {
 }
 
 // change stores a change, unless check refuses it or it would alter nothing. check may be nil.
-func (s keyService) change(ctx context.Context, change account.Change, reason string, check func(r *rules, nowMs int64) error) (done keyOutcome, err error) {
+// The change is left with its key as the policies read it.
+func (s keyService) change(ctx context.Context, change *account.Change, reason string, check func(r *rules, nowMs int64) error) (done keyOutcome, err error) {
 	if err := checkKeyAndReason(change.Key, reason); err != nil {
 		return done, err
 	}
-	err = s.submit(ctx, func(r *rules, nowMs int64) (*registry.Record, error) {
+	err = s.submit(ctx, func(r *rules, nowMs int64) (_ *registry.Record, err error) {
 		done = keyOutcome{}
+		if change.Key, err = s.keyOfChange(r, change); err != nil {
+			return nil, err
+		}
 		if check != nil {
 			if err := check(r, nowMs); err != nil {
 				return nil, err
@@ -114,7 +124,7 @@ func (s keyService) change(ctx context.Context, change account.Change, reason st
 			return nil, err
 		}
 		done = keyOutcome{changed: true, restarts: r.restartsOf(change.Key, &before, &after, nowMs)}
-		return keyRecord(ctx, change, reason), nil
+		return keyRecord(ctx, *change, reason), nil
 	})
 	return done, err
 }
@@ -165,8 +175,11 @@ func (s keyService) state(key string) *tranchev1.KeyState {
 	settings := s.settings(key, nowMs)
 	state := &tranchev1.KeyState{Settings: settings.Message(key), NowMs: nowMs}
 	for _, rule := range s.rules.Load().listed() {
-		terms := rule.keys.Terms(key, &settings, nowMs)
-		state.Terms = append(state.Terms, terms.Message(rule.Policy, nowMs))
+		// A policy of addresses never sees other text, so those settings do nothing under it.
+		if read, _ := rule.ReadKey(key); read == key {
+			terms := rule.keys.Terms(key, &settings, nowMs)
+			state.Terms = append(state.Terms, terms.Message(rule.Policy, nowMs))
+		}
 	}
 	return state
 }

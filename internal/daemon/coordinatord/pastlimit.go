@@ -63,7 +63,8 @@ func (l *limitSearch) run(ctx context.Context, from *rules, to *policy.Set) erro
 }
 
 func sameLimits(a, b *policy.Policy) bool {
-	return a.Algorithm == b.Algorithm && a.Limit == b.Limit && a.Window == b.Window && a.Kind() == b.Kind() && maps.Equal(a.Plans, b.Plans) && maps.Equal(a.Overrides, b.Overrides)
+	return a.Algorithm == b.Algorithm && a.Limit == b.Limit && a.Window == b.Window && a.Kind() == b.Kind() && a.AddressKeys == b.AddressKeys &&
+		maps.Equal(a.Plans, b.Plans) && maps.Equal(a.Overrides, b.Overrides)
 }
 
 // windowsOf lists the policy's present window, and those of the keys on cycles of their own.

@@ -35,8 +35,12 @@ func (s keyService) Audit(ctx context.Context, request *tranchev1.AuditRequest) 
 	if err := s.syncKeys(ctx); err != nil {
 		return nil, err
 	}
+	key, err := s.keyOfSettings(s.rules.Load(), request.Key)
+	if err != nil {
+		return nil, err
+	}
 	response, bytes := &tranchev1.AuditResponse{}, 0
-	for record, err := range s.registry.Trail(request.Key, int(request.Before)) {
+	for record, err := range s.registry.Trail(key, int(request.Before)) {
 		if err != nil {
 			return nil, rpcError(err)
 		}
@@ -45,7 +49,7 @@ func (s keyService) Audit(ctx context.Context, request *tranchev1.AuditRequest) 
 			break
 		}
 		bytes += len(record.Policies) + len(record.Changes)*changeSyntaxBytes
-		if entry := s.auditEntry(record, request.Key); entry != nil {
+		if entry := s.auditEntry(record, key); entry != nil {
 			response.Entries = append(response.Entries, entry)
 		}
 	}

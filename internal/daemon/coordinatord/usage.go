@@ -26,6 +26,11 @@ func (s *Server) Usage(ctx context.Context, request *tranchev1.UsageRequest) (*t
 		return nil, invalid("the policy %q has the algorithm %s, and usage is kept only for fixed windows; `tranche explain` shows how a key stands now",
 			rule.Name, rule.Algorithm)
 	}
+	if request.Key != "" {
+		if request.Key, err = rule.readKey(request.Key); err != nil {
+			return nil, err
+		}
+	}
 	store, status, err := s.storeStatus(ctx)
 	if err != nil {
 		return nil, err

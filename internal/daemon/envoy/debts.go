@@ -97,7 +97,7 @@ func (d *debts) add(c *charge, unpaid int64) *debt {
 		// Another request may give the lower limit again.
 		one.limit, one.limitInKey = c.decision.Limit, true
 	}
-	one.limitedKey, one.opened, one.due = c.item.key, time.Now(), time.Time{}
+	one.limitedKey, one.opened, one.due = c.key, time.Now(), time.Time{}
 	one.unpaid = min(one.unpaid+unpaid, policy.MaxLimit)
 	if c.item.timing != late {
 		one.doubtful = min(one.doubtful+unpaid, one.unpaid)
@@ -188,7 +188,7 @@ func (d *debts) refund(ctx context.Context, c *charge) int64 {
 		return c.item.hits
 	}
 	// Only the limiter knows which window is open.
-	present := collect(ctx, []federate.Check{{Limiter: c.limiter, Key: c.item.key}})[0].Decision
+	present := collect(ctx, []federate.Check{{Limiter: c.limiter, Key: c.key}})[0].Decision
 	d.mu.Lock()
 	one := d.current(c.budget())
 	if one == nil || one.resetAtMs != c.stock.windowOf(present) {

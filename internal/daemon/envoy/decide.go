@@ -67,7 +67,7 @@ func denied(items []item) bool {
 // giveBack lets a refund pay off this agent's debt before it frees any credit.
 func (s *Service) giveBack(ctx context.Context, items []item) error {
 	for _, c := range choose(items, func(it *item) bool { return it.refund }) {
-		if _, err := c.limiter.Refund(c.item.key, s.debts.refund(context.WithoutCancel(ctx), c)); err != nil {
+		if _, err := c.limiter.Refund(c.key, s.debts.refund(context.WithoutCancel(ctx), c)); err != nil {
 			return err
 		}
 	}
@@ -87,7 +87,7 @@ func spend(ctx context.Context, items []item) error {
 			return nil
 		case 1:
 			c := chosen[0]
-			decision, err := c.limiter.Check(ctx, c.item.key, c.item.hits)
+			decision, err := c.limiter.Check(ctx, c.key, c.item.hits)
 			c.record(decision)
 			return err
 		}
@@ -107,7 +107,7 @@ func spend(ctx context.Context, items []item) error {
 func checksOfHits(charges []*charge) []federate.Check {
 	checks := make([]federate.Check, len(charges))
 	for i, c := range charges {
-		checks[i] = federate.Check{Limiter: c.limiter, Key: c.item.key, Cost: c.item.hits}
+		checks[i] = federate.Check{Limiter: c.limiter, Key: c.key, Cost: c.item.hits}
 	}
 	return checks
 }

@@ -22,7 +22,7 @@ func (s *Service) reportDenials(items []item) {
 			if c.denied && c.decision.Allowed {
 				reason = federate.ReasonOverLimit
 			}
-			s.options.Denied(c.policy, c.kind, it.key, reason)
+			s.options.Denied(c.policy, c.kind, c.key, reason)
 		}
 	}
 }

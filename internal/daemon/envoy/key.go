@@ -23,9 +23,9 @@ type budget struct{ policy, key string }
 
 func (c *charge) budget() budget {
 	if c.kind == policy.KindLimitInKey && c.stock.id.Algorithm != coordinator.TokenBucket {
-		return budget{c.policy, policy.KeyWithoutLimit(c.item.key)}
+		return budget{c.policy, policy.KeyWithoutLimit(c.key)}
 	}
-	return budget{c.policy, c.item.key}
+	return budget{c.policy, c.key}
 }
 
 var partEscaper = strings.NewReplacer(`\`, `\\`, "|", `\|`)

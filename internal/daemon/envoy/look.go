@@ -35,7 +35,7 @@ func (s *Service) look(ctx context.Context, items []item, wanted func(*item) boo
 func looksAt(charges []*charge) []federate.Check {
 	checks := make([]federate.Check, len(charges))
 	for i, c := range charges {
-		checks[i] = federate.Check{Limiter: c.limiter, Key: c.item.key}
+		checks[i] = federate.Check{Limiter: c.limiter, Key: c.key}
 	}
 	return checks
 }

@@ -92,9 +92,9 @@ func (o *overFlags) slot(c *charge) (*atomic.Uint64, uint64) {
 // zero-hit check, after the organisation's cap or share was used up.
 func flagOf(c *charge) flag {
 	if c.separator != "" {
-		return flag{c.policy, tenantpath.Top(c.item.key, c.separator), c.wholeLimit, c.decision.ResetAtMs, 0}
+		return flag{c.policy, tenantpath.Top(c.key, c.separator), c.wholeLimit, c.decision.ResetAtMs, 0}
 	}
-	return flag{c.policy, c.item.key, c.decision.Limit, c.decision.ResetAtMs, c.standing.forgiven}
+	return flag{c.policy, c.key, c.decision.Limit, c.decision.ResetAtMs, c.standing.forgiven}
 }
 
 func (o *overFlags) check(c *charge, cost int64) (check federate.Check, ok bool) {

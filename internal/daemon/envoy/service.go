@@ -131,7 +131,9 @@ type item struct {
 // charge is an item's check against one policy.
 type charge struct {
 	*counter
-	item     *item
+	item *item
+	// key is the item's, as this policy reads it.
+	key      string
 	limiter  *federate.Limiter
 	decision federate.Decision
 	denied   bool
@@ -214,9 +216,15 @@ func (s *Service) addCharges(items []item, replaced []string) error {
 		first := len(charges)
 		for _, c := range it.target.counters {
 			// A policy is missing only if the group refused it, which the agent has logged.
-			if limiter := s.group.Limiter(c.policy); limiter != nil {
-				charges = append(charges, charge{counter: c, item: it, limiter: limiter, standing: c.keys.standingAt(it.key, localMs)})
+			limiter := s.group.Limiter(c.policy)
+			if limiter == nil {
+				continue
 			}
+			key, err := c.readKey(it.key)
+			if err != nil {
+				return fmt.Errorf("descriptor %d: %w", i, err)
+			}
+			charges = append(charges, charge{counter: c, item: it, key: key, limiter: limiter, standing: c.keys.standingAt(key, localMs)})
 		}
 		it.charges = charges[first:]
 	}

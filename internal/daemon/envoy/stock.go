@@ -47,7 +47,7 @@ func (t *stockTerms) windowOf(d federate.Decision) int64 {
 // perUnit is the key's limit for each window.
 func (c *charge) perUnit() int64 {
 	if c.stock.ownBurst && c.keys != nil && !c.blocked() {
-		return c.keys.figureOf(c.item.key, c.standing.era)
+		return c.keys.figureOf(c.key, c.standing.era)
 	}
 	return c.decision.Limit
 }

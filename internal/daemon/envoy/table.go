@@ -66,6 +66,7 @@ type counter struct {
 	stock                  stockTerms
 	kind                   policy.Kind
 	keys                   *keyRule
+	readKey                func(text string) (string, error)
 	// wholeLimit is the policy's, whatever a key's override or a tenant's cap.
 	wholeLimit           int64
 	mode                 policy.Mode
@@ -151,7 +152,7 @@ func (policies policyIndex) addCounter(t *target, name, shownAs string) error {
 		policies.keys[name] = newKeyRule(p, policies.sourceOf(p))
 	}
 	c := &counter{
-		policy: name, window: p.Window, stock: stockTermsOf(p),
+		policy: name, readKey: p.ReadKey, window: p.Window, stock: stockTermsOf(p),
 		keys: policies.keys[name], kind: p.Kind(), wholeLimit: p.Limit, mode: p.Mode, shadow: p.Shadow, regionalOnly: p.OnOutage == policy.RegionalOnly,
 		limit: &rlsv3.RateLimitResponse_RateLimit{Name: shownAs, RequestsPerUnit: clampToUint32(p.Limit), Unit: unitOf(p.Window)},
 	}

@@ -41,7 +41,8 @@ func Config(p *policy.Policy) federate.Config {
 	if p.Algorithm == policy.Concurrency {
 		config.Period = coordinator.Period{}
 	}
-	keyterms.ControlOf(&config).Plans = p.Plans
+	control := keyterms.ControlOf(&config)
+	control.Plans, control.AddressKeys = p.Plans, p.AddressKeys
 	if p.AllowanceOff || p.Kind() == policy.KindLimitInKey {
 		config.Allowance = federate.AllowanceOff
 	}
@@ -54,7 +55,6 @@ func Config(p *policy.Policy) federate.Config {
 	}
 	if f := p.Fair; f != nil {
 		config.MaxKeys = 0
-		control := keyterms.ControlOf(&config)
 		control.CapsDated, control.CapsFromMs, control.EarlierCaps = true, f.CapPhase.FromMs, f.CapPhase.Earlier
 		config.Fair = &federate.Fair{Separator: f.Separator, Weights: f.Weights, Caps: f.Caps, DefaultWeight: f.DefaultWeight, MaxTenants: int(f.MaxTenants)}
 		if f.Reserve == policy.ReserveWindow {

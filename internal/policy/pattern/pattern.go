@@ -19,6 +19,8 @@ type Table[V any] struct {
 	// A table of paths is only a separator, and a table for each count of it.
 	separator string
 	byDepth   map[int]*Table[V]
+	// A table of addresses is only this.
+	ranges *ranges[V]
 }
 
 type entry[V any] struct {
@@ -92,6 +94,9 @@ func (t *Table[V]) Lookup(key string) (value V, matched string, ok bool) {
 	}
 	if t == nil {
 		return value, "", false
+	}
+	if t.ranges != nil {
+		return t.ranges.lookup(key)
 	}
 	if value, ok = t.exact[key]; ok {
 		return value, key, true

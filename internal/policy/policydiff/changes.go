@@ -141,6 +141,10 @@ func settingsOf(p *policy.Policy) []setting {
 	if p.AllowanceOff {
 		allowance = "off"
 	}
+	keys := "text"
+	if p.AddressKeys {
+		keys = "address"
+	}
 	window, burst, ttl := p.Window.String(), absent, absent
 	if p.Burst != 0 {
 		burst = number(p.Burst)
@@ -155,6 +159,7 @@ func settingsOf(p *policy.Policy) []setting {
 		{"burst", burst},
 		{"ttl", ttl},
 		{"time_zone", p.ZoneName()},
+		{"keys", keys},
 		{"history", strconv.Itoa(p.KeptWindows())},
 		{"mode", string(p.Mode)},
 		{"allowance", allowance},

@@ -75,6 +75,8 @@ func parseRoutes(s *policy.Set, list yamlfile.Value, domain string, policyLines 
 				fields.Get("policies").Failf("the route names the policy %s twice", safetext.Quote(name))
 			} else if p, _ := s.Find(name); p.Algorithm == policy.Concurrency {
 				fields.Get("policies").Failf("the route names the policy %s, whose algorithm is concurrency: %s", safetext.Quote(name), neverEnds)
+			} else if p.AddressKeys && len(route.Descriptor) > 1 {
+				fields.Get("policies").Failf("the route names the policy %s, whose keys are addresses, so its descriptor must have one entry", safetext.Quote(name))
 			}
 		}
 		s.EnvoyRoutes = append(s.EnvoyRoutes, route)

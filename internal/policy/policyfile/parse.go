@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
+	"github.com/tranche/tranche/internal/address"
 	"github.com/tranche/tranche/internal/calendar"
 	"github.com/tranche/tranche/internal/policy"
 	"github.com/tranche/tranche/internal/policy/caps"
@@ -68,7 +69,7 @@ func parseFile(s *policy.Set, file yamlfile.File) (map[string]policy.Settings, e
 }
 
 var policyKeys = append([]string{
-	"name", "limit", "window", "burst", "ttl", "time_zone", "plans", "overrides", "history", "fair", "reservation",
+	"name", "limit", "window", "burst", "ttl", "time_zone", "plans", "keys", "overrides", "history", "fair", "reservation",
 }, settingKeys...)
 
 func parsePolicy(v yamlfile.Value) policy.Policy {
@@ -78,12 +79,13 @@ func parsePolicy(v yamlfile.Value) policy.Policy {
 		Limit:       fields.Require("limit").Int(0, policy.MaxLimit),
 		Burst:       fields.Get("burst").Int(1, policy.MaxLimit),
 		TTL:         parseTTL(fields.Get("ttl")),
-		Overrides:   parseTable(fields.Get("overrides"), "the override", 0, policy.MaxLimit),
+		AddressKeys: yamlfile.Enum(fields.Get("keys"), "text", "address") == "address",
 		Plans:       parsePlans(fields.Get("plans"), "the limit", 0, policy.MaxLimit),
 		Settings:    parseSettings(fields),
 		Fair:        parseFair(fields.Get("fair")),
 		Reservation: parseReservation(fields.Get("reservation")),
 	}
+	parseOverrides(&p, fields.Get("overrides"))
 	parseTiming(&p, fields)
 	parseZone(&p, fields.Get("time_zone"))
 	parseHistory(&p, fields.Get("history"))
@@ -91,6 +93,28 @@ func parsePolicy(v yamlfile.Value) policy.Policy {
 		refuse(fields, p.Validate())
 	}
 	return p
+}
+
+// parseOverrides gives each address and range one spelling, so that another keeps the digest.
+func parseOverrides(p *policy.Policy, v yamlfile.Value) {
+	written := parseTable(v, "the override", 0, policy.MaxLimit)
+	if p.Overrides = written; !p.AddressKeys || written == nil {
+		return
+	}
+	p.Overrides = make(map[string]int64, len(written))
+	spellings := make(map[string]string, len(written))
+	for _, entry := range v.Entries() {
+		keys, err := address.ParseKeys(entry.Key)
+		if err != nil {
+			entry.Failf("with keys address, the override %v", err)
+			return
+		}
+		name := address.Format(keys)
+		if first, repeated := spellings[name]; repeated {
+			entry.Failf("the overrides %s and %s are both for %s", safetext.Quote(first), safetext.Quote(entry.Key), name)
+		}
+		spellings[name], p.Overrides[name] = entry.Key, written[entry.Key]
+	}
 }
 
 // parseTiming reads the window, and fills in the defaults that depend on the algorithm.

@@ -23,6 +23,8 @@ type Terms struct {
 
 // Control is one policy's link to the control plane. Any part may be nil.
 type Control struct {
+	// AddressKeys says that keys are read as addresses, and overrides as CIDR ranges.
+	AddressKeys bool
 	// Plans are the limits that Source gives by plan, which seats are sized for.
 	Plans    map[string]int64
 	Source   Source

@@ -93,6 +93,9 @@ func Digest(limit int64, overrides, plans map[string]int64) uint64 {
 	return max(sum, 1)
 }
 
+// AddressDigest replaces the [Digest] of a policy whose keys are addresses, as the same overrides then cover other keys.
+func AddressDigest(digest uint64) uint64 { return max(digest+hashLimit("address", -1), 1) }
+
 func hashLimit(pattern string, limit int64) uint64 {
 	return xxhash.Sum64(binary.LittleEndian.AppendUint64([]byte(pattern), uint64(limit)))
 }

@@ -29,6 +29,22 @@ func (g *Guard) AuthorizeRequest(need Role, r *http.Request, onLoopback bool) *c
 	return g.Authorize(need, authorizationOf(r), r.TLS)
 }
 
+// TokenHeader carries a proxy's token, as the Authorization header is its client's.
+const TokenHeader = "Tranche-Token"
+
+// AuthorizeForwarded is [Guard.Authorize] for a proxy that passes on its client's headers. A
+// certificate comes first, because a proxy that uses one may leave [TokenHeader] as the client sent it.
+func (g *Guard) AuthorizeForwarded(need Role, r *http.Request) *connect.Error {
+	if _, certified := certificateGrant(r.TLS); g.Open() || certified && g.Authorize(need, "", r.TLS) == nil {
+		return nil
+	}
+	authorization := ""
+	if tokens := r.Header[TokenHeader]; len(tokens) > 0 && tokens[0] != "" {
+		authorization = "Bearer " + tokens[0]
+	}
+	return g.Authorize(need, authorization, r.TLS)
+}
+
 // authorizationOf also takes a token as the password of Basic authentication,
 // which is all that a browser can ask its user for.
 func authorizationOf(r *http.Request) string {

@@ -34,11 +34,7 @@ func (s *Server) admit(need access.Role, next http.Handler) http.Handler {
 		inFlight, bulkBytes = &s.probesInFlight, &s.probeBulkBytes
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.TLS != nil {
-			if opened, ok := r.Context().Value(openedKey{}).(time.Time); ok && access.Stale(r.TLS, opened) {
-				w.Header().Set("Connection", "close")
-			}
-		}
+		closeIfStale(w, r)
 		if refusal := s.guard.AuthorizeRequest(need, r, s.onLoopback); refusal != nil {
 			s.refuse(w, r, refusal)
 			return
@@ -48,8 +44,7 @@ func (s *Server) admit(need access.Role, next http.Handler) http.Handler {
 		}
 		defer inFlight.Add(-1)
 		if inFlight.Add(1) > int64(s.config.MaxInFlight) {
-			s.refuse(w, r, connect.NewError(connect.CodeUnavailable,
-				fmt.Errorf("the server is at its limit of %d calls in flight (--max-in-flight)", s.config.MaxInFlight)))
+			s.refuse(w, r, connect.NewError(connect.CodeUnavailable, s.errFull()))
 			return
 		}
 		if r.ContentLength > MaxBodyBytes {
@@ -72,11 +67,28 @@ func (s *Server) refuse(w http.ResponseWriter, r *http.Request, refusal *connect
 		w.Header().Add("WWW-Authenticate", `Bearer realm="tranche"`)
 		w.Header().Add("WWW-Authenticate", `Basic realm="tranche"`)
 	}
-	if r.ProtoMajor == 1 && r.ContentLength != 0 {
-		// Without this, net/http would read the whole body before answering, so as to reuse the connection.
+	leaveBodyUnread(w, r)
+	_ = s.refusals.Write(w, r, refusal) // It fails only if the client has gone.
+}
+
+func (s *Server) errFull() error {
+	return fmt.Errorf("the server is at its limit of %d calls in flight (--max-in-flight)", s.config.MaxInFlight)
+}
+
+func closeIfStale(w http.ResponseWriter, r *http.Request) {
+	if r.TLS == nil {
+		return
+	}
+	if opened, ok := r.Context().Value(openedKey{}).(time.Time); ok && access.Stale(r.TLS, opened) {
 		w.Header().Set("Connection", "close")
 	}
-	_ = s.refusals.Write(w, r, refusal) // It fails only if the client has gone.
+}
+
+// leaveBodyUnread keeps net/http from reading the whole body before it answers, as it would to reuse the connection.
+func leaveBodyUnread(w http.ResponseWriter, r *http.Request) {
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		w.Header().Set("Connection", "close")
+	}
 }
 
 // discardBriefly reads a refused request's body for a moment. A client that sends its

@@ -35,6 +35,8 @@ policies:
   - {name: bucket, algorithm: bucket, limit: 600, window: 1m, burst: 50}
   - {name: sliding, algorithm: sliding, limit: 5, window: 15m}
   - {name: streams, algorithm: concurrency, limit: 20, ttl: 30s}
+  - {name: named, limit: 10, window: 1m, keys: text}
+  - {name: visitors, limit: 10, window: 1m, keys: address, overrides: {10.20.0.0/22: 100, "2001:db8::/32": 0}}
 
 envoy:
   - domain: edge
