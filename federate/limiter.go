@@ -30,7 +30,7 @@ type Limiter struct {
 type limiterState struct {
 	*settings
 	meter meter.Meter
-	// capped is the hidden policy of the caps, if there are any.
+	// capped is the hidden plain policy that enforces a fair policy's hard caps, if it has any.
 	capped *limiterState
 }
 

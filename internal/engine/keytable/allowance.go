@@ -51,7 +51,7 @@ func (e *entry) charge(current *revision, cost int64) seat.Charge {
 	return current.charge(e.key, &terms, cost)
 }
 
-// takeAllowance offers it a call that a locked entry cannot pay for without a trip.
+// takeAllowance offers the key's allowance a call that its locked entry cannot pay for without a trip.
 func (e *entry) takeAllowance(env *holder.Env, ask check.Ask, waits *meter.WaitSet) (result meter.Taken, waiting *meter.WaitSet, taken bool) {
 	current := e.cycle.current.Load()
 	// A check must not take the credit that an earlier one in its call is waiting for.

@@ -25,7 +25,7 @@ func (t *Table) Close() {
 	t.seeOut()
 }
 
-// seeOut lets the process stop once the ledger has all that it should. The credit under open
+// seeOut keeps the process from stopping until the ledger has all debts and parts back. The credit under open
 // permits is left to expire, as their work may go on.
 func (t *Table) seeOut() {
 	t.changing.Lock()

@@ -31,7 +31,7 @@ type flags uint8
 const (
 	// stale says that the key's terms may have changed.
 	stale flags = 1 << iota
-	// counted says that the entry has room. One that has none leaves as soon as it can.
+	// counted says that the entry is within the bound on keys in memory. Any other leaves as soon as it can.
 	counted
 	// listed says that recalls find the entry, so that it may have an allowance.
 	listed

@@ -29,7 +29,7 @@ type Room interface {
 // Table is the meter of a policy that has a stock for each key.
 type Table struct {
 	entries *xsync.Map[string, *entry]
-	// memory is the policy's, which no revision changes.
+	// memory is [part.Policy.Memory], which no revision changes.
 	memory time.Duration
 	// epochNs turns a reading into the coordinator's time, for reports.
 	epochNs atomic.Int64
@@ -40,7 +40,7 @@ type Table struct {
 
 	// usual has the settings in force, and the terms of a key with no limit of its own.
 	usual atomic.Pointer[terms]
-	// changing is held to revise the table or to see it out.
+	// changing is held by Revise and seeOut.
 	changing sync.Mutex
 	nextLook *time.Timer
 	desk     desk

@@ -30,7 +30,7 @@ type coordinatorClient struct {
 	baseTimeout    time.Duration
 	link           atomic.Pointer[wallet.Link]
 	quiet          quietTrip
-	// doubted has one token for each time that probed is made.
+	// doubted wakes the watcher to send the probe that closes probed.
 	doubted chan struct{}
 	// doublings stretches the next trip's time-out after one that ran out. A store
 	// that answers probes at once and leases slowly would otherwise never be heard.

@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// A part of fewer calls than this would often stand idle between one call and the next.
-	// A bucket's keeps refilling meanwhile, so it can be much smaller.
+	// A part that pays for fewer calls than this is small. Its credit often comes back just after
+	// a call was denied, and goes unused. A bucket keeps refilling meanwhile, so it suffers less.
 	smallSlidingPart, smallBucketPart = 48, 8
-	// At most this many calls wait for such a part.
+	// At most this many calls wait for a small part's credit to come back.
 	mostAwaitingOwn = 3
 )
 
@@ -128,7 +128,7 @@ func (h *Holder) soonOwn(env *Env, call *Call) bool {
 	return true
 }
 
-// conclude sets a call's verdict. One that takes what is left takes it now.
+// conclude sets a call's verdict. A partial call that is refused first takes what the holder has.
 func (h *Holder) conclude(env *Env, call *Call, reason check.Reason) {
 	v := &call.Verdict
 	if call.Partial && reason != check.Admitted {

@@ -13,8 +13,8 @@ import (
 )
 
 // drawn is what this process has admitted from an allowance that the escrow counts, and
-// must hand over if the key is recalled. A bucket's calls come back in the order of the whole
-// region's, so there it keeps the region's debt as of its last draw, and its own part of that.
+// must hand over if the key is recalled. In a bucket the whole region's debt drains as one, oldest
+// first. So debt is the region's at this process's last draw, and the process owes at most ownAmount of it.
 type drawn struct {
 	debt
 	ownAmount int64

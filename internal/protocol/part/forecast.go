@@ -9,7 +9,7 @@ import (
 	"github.com/tranche/tranche/internal/protocol/clock"
 )
 
-// A forecast is trusted this long. Others can only give credit back if they hold some, or by a refund.
+// A forecast is trusted this long: briefly if others have parts, as they may give them back at any time.
 const aloneLasts, contestedLasts = time.Second, 200 * time.Millisecond
 
 // forecast is the ledger's pool as of the last reply. It is dated from when the request
@@ -85,7 +85,7 @@ func (h *Holder) retryAt(env *Env, cost int64) clock.Mono {
 	if at != clock.Never && at.Sub(env.Now) >= pace {
 		at = at.Add(handover)
 	}
-	// The pool serves only a call that is not one of a crowd.
+	// A retry within a round trip may be denied without asking the pool; see hopeless.
 	at = min(at, max(h.lease.forecast.fitsAt(env, cost), env.Now.Add(pace)))
 	at = min(at, h.fitsTogetherAt(env, cost))
 	// At worst the whole stock is spent, in parts that have yet to go back.

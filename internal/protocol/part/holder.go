@@ -17,19 +17,19 @@ type Holder struct {
 	spent  debt
 	demand demand
 
-	// allowance is the seat's part, unless the escrow counts it. With the leased part it makes up
-	// usable, which refills at perNs and has done so since steadyAt.
+	// allowance is the seat's part, or 0 if the escrow counts it. usable is that plus the leased part.
+	// A bucket's debt drains at perNs. Since steadyAt that rate has not changed, and no debt has left.
 	allowance, usable int64
 	perNs             float64
 	steadyAt          clock.Mono
-	// The warm path serves until warmUntil, and leaves low unspent.
+	// The warm path serves until warmUntil. It leaves the last low credits to a step, which starts a trip.
 	warmUntil clock.Mono
 	low       int64
-	// elsewhere is the rest of the stock, as far as it is thought to be unspent. It is whole at wholeAt.
+	// These are estimates for callers: the unspent credit outside this holder, and when all of that is back.
 	elsewhere int64
 	wholeAt   clock.Mono
 
-	// lease is nil while the holder has no business with the ledger, and drawn while it has none with the escrow.
+	// lease is nil unless the holder has a part, a trip or a recent reply. drawn is nil unless the escrow has paid for its calls.
 	lease *lease
 	drawn *drawn
 }
@@ -123,7 +123,7 @@ func (h *Holder) spend(env *Env, cost int64) check.Receipt {
 	return check.Receipt{Taken: cost, At: env.Now}
 }
 
-// available is what a new call may take. A permit must have a fair part of its ttl inside the lease.
+// available is what a new call may take. For a permit, the lease must last half a ttl more.
 func (h *Holder) available(env *Env) int64 {
 	if env.is(coordinator.Concurrency) && (h.lease == nil || h.lease.until.Sub(env.Now) < env.Policy.TTL/2) {
 		return 0
@@ -131,7 +131,7 @@ func (h *Holder) available(env *Env) int64 {
 	return max(h.unspent(), 0)
 }
 
-// Revise forgets what the ledger said under the key's earlier terms. A smaller stock gets its part back.
+// Revise forgets what the ledger said under the key's earlier terms. If the stock has shrunk, the part is given back.
 func (h *Holder) Revise(env *Env, smaller bool) {
 	if l := h.lease; l != nil {
 		if l.forecast, l.short, l.refusedUntil, l.retryAt = (forecast{}), false, 0, 0; smaller {

@@ -173,7 +173,7 @@ func (h *Holder) busy(env *Env) bool {
 	if env.Allowance.Credits > 0 {
 		least = busyCallsOnAllowance
 	}
-	// One burst says nothing of calls to come, and a part would keep its refill from other processes.
+	// A single burst does not make a key busy, since a part that then stood idle could not be used by other processes.
 	const burstSteps = 2
 	switch l := h.lease; {
 	case l == nil:
@@ -193,8 +193,8 @@ func (h *Holder) headroom(env *Env) int64 {
 	cost, calls := h.demand.costPerSecond(), max(h.demand.callsPerSecond(), 1)
 	credits := cost * (renewEvery + 2*env.pace() + env.Policy.RideThrough).Seconds()
 	if !env.is(coordinator.Concurrency) {
-		// The first of these refills faster than it is spent. The second allows for calls that
-		// come in clumps, and is too little for others to miss.
+		// A part of 5/4 of a refill's demand refills faster than it is spent, so more is of no use.
+		// A 32nd of the stock is allowed anyway, for calls that come in clumps.
 		const smallShare = 32
 		credits = min(credits, max(cost*env.refill().Seconds()*5/4, float64(env.Size/smallShare)))
 	}

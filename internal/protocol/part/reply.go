@@ -99,9 +99,9 @@ func (h *Holder) acceptServed(env *Env, reply *coordinator.StockReply) {
 	l.called = false
 }
 
-// weighReply sets short and capped. Waiting calls spend the pool, which then has nothing to grant
-// as a part. So a busy key stops its calls waiting once the pool is empty, or it has competed
-// with other holders for several steps.
+// weighReply sets short and capped. Waiting calls are served before parts are granted, so a key
+// whose calls always waited would never get a part. A busy key is therefore marked short, and denies
+// at once, when the pool is empty or it has competed with other holders for several steps.
 func (h *Holder) weighReply(env *Env, reply *coordinator.StockReply, wanted int64) {
 	const lastingSteps = 4
 	l, free := h.lease, reply.Pool

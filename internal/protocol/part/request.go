@@ -84,7 +84,7 @@ func (h *Holder) handOver(env *Env, r *coordinator.StockRequest, keep int64) int
 		live = 0
 	}
 	amount := max(h.owed.Amount-h.allowance-keep, 0)
-	// While the pool can replace them, spent credits are better there: the pool is larger, so it refills faster.
+	// If the pool has enough to replace them, spent credits are swapped for fresh ones. The pool is larger, so it refills faster.
 	replaceable := l.forecast.free(env.Now) >= h.owed.Amount+h.headroom(env)
 	forRefund := l.handOver != nil || l.refundsOwnDebt(env)
 	if keep == 0 && l.part > 0 || env.Leaving || replaceable || env.refill() > longestKeptDebt || h.allowanceIsLow(env) || forRefund {

@@ -23,8 +23,8 @@ const (
 type Charge struct {
 	Key         string
 	Limit, Cost int64
-	// Passing is the part of Limit that will end, such as a grant. No allowance is a share
-	// of it. Forgiven is what resets added on top of Limit.
+	// Passing is the temporary part of Limit, such as a grant, which adds nothing to
+	// the allowance. Forgiven is what resets added on top of Limit.
 	Passing, Forgiven int64
 	// Limits is the digest of the policy that Limit came from, which a reload may have replaced since.
 	Limits uint64

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// A holder that has been silent this long wants nothing, and will give nothing back soon.
+	// A holder that has been silent this long is left out when the stock is divided.
 	claimLastsMs = 1000
 	// A part may be this fraction above its share, so that noise in demand moves no credit.
 	slackParts = 8
@@ -72,7 +72,7 @@ func (s *step) grant(k *key, a *account, others *rivals, asked int64) {
 	a.granted += extra
 	a.part, a.spare = a.part+a.granted, a.spare+extra
 	if extra > 0 {
-		// A smaller pool refills more slowly.
+		// The pool has shrunk and so refills more slowly. Its debt may now take a whole refill.
 		k.paidAtMs = max(k.paidAtMs, s.nowMs+s.recoveryMs)
 	}
 }

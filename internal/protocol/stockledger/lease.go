@@ -112,8 +112,8 @@ func (s *step) voids(fenceMs int64) bool {
 	return fenceMs < s.spentAtMs-s.longestLeaseMs-coordinator.FenceMarginMs || fenceMs > s.nowMs
 }
 
-// settlingMs is how long seats must leave a key alone after it has used their credit: for
-// a lease to end and its credit to come back, and for one of their own leases.
+// settlingMs is how long seats must leave a key alone after it has taken from the set-aside. It
+// covers the lease of that credit, its time to come back, and one lease of a seat.
 func (s *step) settlingMs() int64 { return s.recoveryMs + 2*s.longestLeaseMs }
 
 // fence starts the reply, which is complete if it is Fenced.

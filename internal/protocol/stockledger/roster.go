@@ -86,9 +86,9 @@ func (*roster) part(limit, share int64) int64 {
 	return ledger.MulDiv(limit, share, coordinator.WholeLimit)
 }
 
-// recall makes sure that seats leave the key alone until what it takes now has come back.
-// If the key's last recall outlasts every seat's lease, seats need not settle again: each
-// learns of the new end in the reply that renews its lease.
+// recall keeps seats off the key until the credit that it takes now has come back. If the key's
+// last recall outlasts every seat's lease, it is only extended, and seats need not answer again:
+// none can go on without a renewal, whose reply has the new end.
 func (r *roster) recall(s *step, was recall) recall {
 	if was.untilMs >= s.nowMs+s.settlingMs() {
 		return was
