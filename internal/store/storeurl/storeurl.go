@@ -14,7 +14,6 @@ import (
 
 // URL is scheme://user:password@host,host/path?parameters.
 type URL struct {
-	Scheme string
 	// User is nil if the URL has none.
 	User  *url.Userinfo
 	Hosts []string
@@ -42,7 +41,7 @@ func Parse(text string, schemes, parameters []string) (URL, error) {
 	if err != nil {
 		return URL{}, Invalid("its parameters are malformed; write name=value&name=value, percent-encoded")
 	}
-	result := URL{Scheme: scheme, User: parsed.User, Path: parsed.Path, Parameters: map[string]string{}}
+	result := URL{User: parsed.User, Path: parsed.Path, Parameters: map[string]string{}}
 	if hosts := authority[hostsAt:]; hosts != "" {
 		result.Hosts = strings.Split(hosts, ",")
 	}
