@@ -150,9 +150,9 @@ func TestDevPrintsOnlyCallsThatItsPoliciesTake(t *testing.T) {
 	var banner strings.Builder
 	printWelcome(&banner, startDev(t, accesstest.File(t, `policies:
   - {name: jobs, algorithm: concurrency, limit: 1}
-  - {name: api, limit: 2, window: 1h}
+  - {name: api, limit: 2, window: 1h, keys: address}
 `)))
-	const want = `(?s)'\{"policy":"api"\S+ \S+/Check\n.*'\{"checks":\[\{"policy":"jobs"\S+ \S+/Acquire\n.*/Release\n$`
+	const want = `(?s)'\{"policy":"api","key":"192.0.2.7"\S+ \S+/Check\n.*'\{"checks":\[\{"policy":"jobs"\S+ \S+/Acquire\n.*/Release\n$`
 	if !regexp.MustCompile(want).MatchString(banner.String()) {
 		t.Errorf("the banner is:\n%s", &banner)
 	}

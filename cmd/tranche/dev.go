@@ -96,30 +96,34 @@ func printWelcome(w io.Writer, d *dev.Deployment) {
 	fmt.Fprint(w, "\nThe regions share these limits:\n\n")
 	_ = printPolicies(w, set)
 	checked, held := firstPolicy(set, false), firstPolicy(set, true)
-	if checked != "" {
+	if checked != nil {
 		fmt.Fprint(w, "\nTry one, on any region's port:\n\n")
 		printCurl(w, d, "Check", sampleCheck(checked))
 	}
-	if held != "" {
+	if held != nil {
 		fmt.Fprint(w, "\nTake a permit, and give it back on the same port:\n\n")
 		printCurl(w, d, "Acquire", `{"checks":[`+sampleCheck(held)+`]}`)
 		printCurl(w, d, "Release", `{"permit":"THE PERMIT"}`)
 	}
 }
 
-// firstPolicy names the first of the user's policies that is, or is not, a concurrency limit.
-func firstPolicy(set *policy.Set, concurrency bool) string {
+// firstPolicy returns the first of the user's policies that is, or is not, a concurrency limit.
+func firstPolicy(set *policy.Set, concurrency bool) *policy.Policy {
 	for i := range set.Policies {
 		if p := &set.Policies[i]; !p.Auxiliary() && (p.Algorithm == policy.Concurrency) == concurrency {
-			return p.Name
+			return p
 		}
 	}
-	return ""
+	return nil
 }
 
-func sampleCheck(policyName string) string {
-	name, _ := json.Marshal(policyName)
-	return fmt.Sprintf(`{"policy":%s,"key":"acme","cost":1}`, name)
+func sampleCheck(p *policy.Policy) string {
+	name, _ := json.Marshal(p.Name)
+	key := "acme"
+	if p.AddressKeys {
+		key = "192.0.2.7"
+	}
+	return fmt.Sprintf(`{"policy":%s,"key":%q,"cost":1}`, name, key)
 }
 
 func printCurl(w io.Writer, d *dev.Deployment, method, body string) {

@@ -15,11 +15,13 @@ import (
 )
 
 const (
-	// Key is the key that is checked, and fills the stars of a tenant's pattern.
-	Key = "sample"
 	// Round is how long each report covers. The policies are read again after each.
 	Round = 10 * time.Second
 
+	// sampleKey is the key that is checked, and fills the stars of a tenant's pattern.
+	sampleKey = "sample"
+	// sampleAddress is the key under `keys: address`. It is from a range kept for documentation.
+	sampleAddress = "198.51.100.1"
 	// maxPolicies is as many as the status page charts.
 	maxPolicies = 6
 	maxTenants  = 4
@@ -76,12 +78,15 @@ func loads(set *policy.Set, regions []Region) (all []fleet.Load) {
 
 // keysOf makes up a tenant for each pattern of a fair policy's weights. It leaves exact names to their owners.
 func keysOf(p *policy.Policy) []string {
-	keys := []string{Key}
+	if p.AddressKeys {
+		return []string{sampleAddress}
+	}
+	keys := []string{sampleKey}
 	if p.Fair == nil {
 		return keys
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Fair.Weights)) {
-		if key := strings.ReplaceAll(name, "*", Key); pattern.IsPattern(name) && len(keys) < maxTenants && !slices.Contains(keys, key) {
+		if key := strings.ReplaceAll(name, "*", sampleKey); pattern.IsPattern(name) && len(keys) < maxTenants && !slices.Contains(keys, key) {
 			keys = append(keys, key)
 		}
 	}

@@ -30,6 +30,7 @@ func TestTrafficIsTwiceTheLimitAtABoundedRate(t *testing.T) {
 		`limit: 600, window: 1m`:                                {"sample: cost 1 at 15 and 5"},
 		`limit: 600, window: 1m, overrides: {"s*": 60}`:         {"sample: cost 1 at 1.5 and 0.5"},
 		`limit: 600, window: 1m, overrides: {"*": 0}`:           {"sample: cost 1 at 0.75 and 0.25"},
+		`limit: 600, window: 1m, keys: address`:                 {"198.51.100.1: cost 1 at 15 and 5"},
 		`limit: 1000, window: month`:                            {"sample: cost 1 at 0.75 and 0.25"},
 		`limit: 1e15, window: 1s`:                               {"sample: cost 40000000000000 at 37.5 and 12.5"},
 		`limit: 1e6, window: 1s, algorithm: bucket, burst: 100`: {"sample: cost 100 at 37.5 and 12.5"},
