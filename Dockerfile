@@ -1,11 +1,16 @@
 # One image with coordinatord, regionagent and tranche, and nothing else but root certificates.
-FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+ARG GO_IMAGE=golang:1.26
+FROM --platform=$BUILDPLATFORM $GO_IMAGE AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-ARG TARGETOS TARGETARCH
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -ldflags '-s -w' -o /out/bin/ ./cmd/... \
+ARG TARGETOS
+ARG TARGETARCH
+# What --version prints.
+ARG VERSION=devel
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /out/bin/ \
+    -ldflags "-s -w -X $(go list -m)/internal/observe/version.stamp=$VERSION" ./cmd/... \
  && mkdir /out/data
 
 FROM scratch

@@ -1,4 +1,4 @@
-# Three Raft coordinators and one region's agents. docs/operations.md lists the secrets to create first.
+# Three Raft coordinators and one region's agents. docs/install.md lists the secrets to create first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tranche
