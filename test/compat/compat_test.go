@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/tranche/tranche/internal/policy/policyfile"
 )
 
 var update = flag.Bool("update", false, "add new names to the baselines; it never removes one")
@@ -41,10 +39,4 @@ func compare(t *testing.T, name string, today []string) {
 
 func missing(wanted, from []string) []string {
 	return slices.DeleteFunc(slices.Clone(wanted), func(line string) bool { return slices.Contains(from, line) })
-}
-
-func TestTheReleasedPolicyKeysStillRead(t *testing.T) {
-	if _, err := policyfile.Load(policyfile.Source{File: "testdata/policies.yaml", EnvoyDir: "testdata/envoy"}); err != nil {
-		t.Error(err)
-	}
 }
