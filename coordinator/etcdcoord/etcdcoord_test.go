@@ -80,6 +80,15 @@ func TestOnOneServer(t *testing.T) {
 			Entries: func() int { return count(t, prefix+"/ledgers/") },
 			Notes:   func() int { return count(t, prefix+"/notes/") },
 			Erase:   func() { done(client.Delete(t.Context(), prefix, clientv3.WithPrefix()))(t) },
+			SetVersions: func(version byte) {
+				found, err := client.Get(t.Context(), prefix+"/ledgers/", clientv3.WithPrefix())
+				fleettest.Must(t, err)
+				for _, entry := range found.Kvs {
+					if rest, ok := strings.CutPrefix(string(entry.Value), "\x01"); ok {
+						done(client.Put(t.Context(), string(entry.Key), string([]byte{version})+rest))(t)
+					}
+				}
+			},
 		}
 	})
 	t.Run("a newer layout is refused", func(t *testing.T) {

@@ -91,6 +91,9 @@ func TestOnOneServer(t *testing.T) {
 			Entries: func() int { return count(t, url, "tranche_ledgers") },
 			Notes:   func() int { return count(t, url, "tranche_notes") },
 			Erase:   func() { query(t, url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public") },
+			SetVersions: func(version byte) {
+				query(t, url, fmt.Sprintf(`UPDATE tranche_ledgers SET value = set_byte(value, 0, %d) WHERE substr(value, 1, 1) = '\x01'`, version))
+			},
 		}
 	})
 	t.Run("shelves", func(t *testing.T) { checkShelves(t, direct, func(t *testing.T) string { return pooled(t, 3) }) })

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/coordinator/coordtest"
+	"github.com/tranche/tranche/internal/protocol/ledger"
 	"github.com/tranche/tranche/internal/testkit/committest"
 )
 
@@ -33,6 +34,11 @@ func writeSeatsFixture(t *testing.T, dir string) {
 	report.Terms.SetAside, report.Spent = coordinator.WholeLimit/2, 7
 	wantGranted(t, node, report, 7)
 	must(t, node.Close())
+}
+
+func TestANewerRosterIsRefusedByName(t *testing.T) {
+	page := appendInts(appendText(appendText(nil, ""), "seated"), 0, 1)
+	wantNewer(t, applyAlone(newMachine(&growth{}), encodeLoad(appendText(appendText(page, ledger.RosterKey), "\x09"))), "seat roster version 9")
 }
 
 func TestStoredSeatsOpenAndRestore(t *testing.T) {

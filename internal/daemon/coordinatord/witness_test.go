@@ -35,8 +35,20 @@ func TestTheFirstReleasesWitnessFileOpens(t *testing.T) {
 	}
 }
 
+func TestAWitnessFileOfLevel2Opens(t *testing.T) {
+	w, err := witnessOf(t, `{"version":2,"epochs":[69134737708181869],"horizons":{"search":{"ms":32000,"window":"1m","recoveryMs":900000}},
+		"capPhases":{"llm":{"fromMs":60000,"earlier":["trial:*"]}}}`)
+	fleettest.Must(t, err)
+	if phase := w.latest.Load().CapPhases["llm"]; w.level() != coordinator.SeatsLevel || phase.FromMs != 60_000 || !slices.Equal(phase.Earlier, []string{"trial:*"}) {
+		t.Errorf("level %d, caps %+v", w.level(), phase)
+	}
+	if past, err := w.useHorizons(&policy.Set{}, 1000); err != nil || past["search"] != (pastHorizon{32_000, 1_053_000}) {
+		t.Errorf("past horizons %v, %v", past, err)
+	}
+}
+
 func TestAWitnessFileThatCannotBeReadIsRefused(t *testing.T) {
-	if _, err := witnessOf(t, `{"version":3,"epochs":{}}`); !errors.Is(err, coordinator.ErrNewerFormat) {
+	if _, err := witnessOf(t, `{"version":3,"epochs":{}}`); !errors.Is(err, coordinator.ErrNewerFormat) || !strings.Contains(err.Error(), "version 3") {
 		t.Errorf("a later version: %v", err)
 	}
 	for _, stored := range []string{"", "{}", `{"version":1,"epochs":[`} {

@@ -254,7 +254,10 @@ func TestFormat1KeepsOpening(t *testing.T) {
 	if name := shelfName("abc", coordinator.Window{StartMs: 1, EndMs: 2}); name != "usage/ba7816bf8f01cfea414140de/1-2" {
 		t.Errorf("the shelf is named %q", name)
 	}
-	if _, err := decodeRow([]byte{2}); !errors.Is(err, coordinator.ErrNewerFormat) {
+	if names := fmt.Sprintf("%s %s %q %s", headerItem, keyItem("a"), reporterItem(7), rosterShelf); names != `h ka "r\x00\x00\x00\x00\x00\x00\x00\a" usage-reporters` {
+		t.Errorf("the items and the roster are named %s", names)
+	}
+	if _, err := decodeRow([]byte{2}); !errors.Is(err, coordinator.ErrNewerFormat) || !strings.Contains(err.Error(), "usage record version 2") {
 		t.Errorf("a newer row: %v", err)
 	}
 	if _, err := decodeRow(stored("011602c80106d00f0e")); !errors.Is(err, errDamaged) {

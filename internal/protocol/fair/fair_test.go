@@ -63,6 +63,15 @@ func TestReportFormat(t *testing.T) {
 	}
 }
 
+func TestAReportOfATreeTakesFormat2(t *testing.T) {
+	const id, counts = "\x01\x00\x00\x00\x00\x00\x00\x00", "\x01\x00\x00\x00\x00\x00\x00\x00"
+	const stored = "\x02" + id + "\x00" + "\x00\x00\x00\x00\x00" + "\x01/\x00" + id + "\x00" + counts + "\x00\x00"
+	want := Report{Member: 1, Separator: "/", Claims: []Claim{{Tenant: 1, Weight: 1}}}
+	if got, err := ParseReport([]byte(stored), true); err != nil || !reflect.DeepEqual(got, want) || string(want.Encode()) != stored {
+		t.Errorf("read %+v and %v, and wrote %q", got, err, want.Encode())
+	}
+}
+
 func TestAReportWithARebateTakesFormat3(t *testing.T) {
 	const id, counts = "\x01\x00\x00\x00\x00\x00\x00\x00", "\x01\x00\x00\x00\x00\x00\x00\x00"
 	const stored = "\x03" + id + "\x00" + "\x00\x00\x00\x00\x00" + "\x00\x00" + id + "\x00" + counts + "\x00\x00" + "\x05"

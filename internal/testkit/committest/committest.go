@@ -31,6 +31,8 @@ type Store struct {
 	Entries, Notes func() int
 	// Erase deletes all that the coordinators stored.
 	Erase func()
+	// SetVersions replaces the first byte of every entry in which that is 1.
+	SetVersions func(version byte)
 }
 
 // Run runs each check on a store of its own.
@@ -46,6 +48,7 @@ func Run(t *testing.T, newStore func(t *testing.T) Store) {
 		{"idle stocks are deleted", deleteIdleStocks},
 		{"expired notes are deleted", deleteExpiredNotes},
 		{"an erased store fences", fenceWhenErased},
+		{"newer records are refused by name", refuseNewerRecords},
 		{"an upgrade brings seats", func(t *testing.T, store Store) { coordtest.RunUpgrade(t, store.Open()) }},
 	} {
 		t.Run(check.name, func(t *testing.T) { check.run(t, newStore(t)) })

@@ -22,12 +22,16 @@ func needBesideSeats(key int, total int64) coordinator.Request {
 	return r
 }
 
+func fixtureSeat(cursors ...coordinator.Cursor) coordinator.SeatRequest {
+	like := needBesideSeats(0, 0)
+	return coordinator.SeatRequest{
+		Policy: like.Policy, Window: like.Window, Holder: 1, Seat: 1, Share: fixtureShare, Cursors: cursors, Terms: like.Terms,
+	}
+}
+
 func sit(t *testing.T, coord coordinator.GlobalCoordinator, cursors ...coordinator.Cursor) coordinator.SeatReply {
 	t.Helper()
-	like := needBesideSeats(0, 0)
-	result, err := coord.Lease(t.Context(), coordinator.Batch{Seats: []coordinator.SeatRequest{{
-		Policy: like.Policy, Window: like.Window, Holder: 1, Seat: 1, Share: fixtureShare, Cursors: cursors, Terms: like.Terms,
-	}}})
+	result, err := coord.Lease(t.Context(), coordinator.Batch{Seats: []coordinator.SeatRequest{fixtureSeat(cursors...)}})
 	fleettest.Must(t, err)
 	return result.Seats[0]
 }
