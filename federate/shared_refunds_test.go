@@ -149,3 +149,20 @@ func TestARefundOfAnAllowanceOutlivesItsAgent(t *testing.T) {
 		}, config)
 	}
 }
+
+func TestCreditThatCameDirectlyLeavesABalanceAbleToReleaseItsRefunds(t *testing.T) {
+	config := everyKind()["plain"]
+	inRegion(t, func(r *region) {
+		throughEscrow := r.reserveAt(0, 400)
+		time.Sleep(5 * time.Second)
+		r.down.Store(true)
+		direct := r.reserveAt(0, 300)
+		r.down.Store(false)
+		time.Sleep(5 * time.Second)
+		valueOf(r.agents[0].Limiter("tokens").Check(r.Context(), "k", 1))
+		r.settleAt(0, direct, 0, federate.Settlement{Refunded: 300})
+		r.settleAt(1, throughEscrow, 0, federate.Settlement{Refunded: 400})
+		time.Sleep(8 * time.Second)
+		r.expectOut(config, 1)
+	}, config)
+}

@@ -103,7 +103,7 @@ func (a *Account) GiveBack(env *Env, amount int64) (moved int64) {
 		a.Due = a.Due || env.Now.Sub(a.AnsweredAt) >= RecheckAfter
 		return 0
 	}
-	a.eachLine(func(inUse bool) {
+	a.directFirst(func(inUse bool) {
 		if env.reaches(a.Route) && (inUse || !env.Link.Down) {
 			moved += a.move(env, amount-moved)
 		}
@@ -115,7 +115,7 @@ func (a *Account) GiveBack(env *Env, amount int64) (moved int64) {
 // says how much that was. An upstream that is out of reach is told when it is back.
 func (a *Account) Surrender(env *Env, amount int64) (moved int64) {
 	for _, inReach := range [...]bool{true, false} {
-		a.eachLine(func(bool) {
+		a.directFirst(func(bool) {
 			if env.reaches(a.Route) == inReach {
 				moved += a.move(env, amount-moved)
 			}
@@ -151,6 +151,19 @@ func (a *Account) eachLine(visit func(inUse bool)) {
 		visit(false)
 		a.swap()
 	}
+}
+
+// directFirst is eachLine in the order for returns. A balance can release only what it leased, and
+// may need all of that for the refunds of reservations, so credit that came directly goes back directly.
+func (a *Account) directFirst(visit func(inUse bool)) {
+	if a.former == nil || a.Route == Direct {
+		a.eachLine(visit)
+		return
+	}
+	a.swap()
+	visit(false)
+	a.swap()
+	visit(true)
 }
 
 func (a *Account) swap() {
