@@ -137,6 +137,12 @@ func (h *held) cutOff(o *oracle) bool {
 	return kind != "" && (o.stateLost.Load() || !h.process.toEscrow.soundFor(time.Since(h.made)+recovery))
 }
 
+// inOneLedger reports whether all the reservation's calls so far were charged to the same ledger.
+func (h *held) inOneLedger() bool {
+	now, _ := h.process.policy(h.call.policy.Name)
+	return len(h.call.ledgers(time.Now(), doubt)) == 1 && now.since.Equal(h.call.policy.since)
+}
+
 func (c caller) reserve(plan reservationPlan) {
 	calls, checks, ok := c.begin(append([]ask{plan.ask}, plan.with...)...)
 	if !ok {
@@ -186,12 +192,17 @@ func (c caller) debitReservation(h *held, cost int64) {
 		return
 	}
 	prepaid := max(h.Cost-h.debited, 0)
+	// What was charged apart in another ledger is still in the reservation, and may pay for this debit.
+	if h.apart > 0 && !h.inOneLedger() {
+		prepaid = max(h.Cost+h.apart-h.debited, 0)
+	}
 	if h.cutOff(c.oracle) {
 		h.apart, h.booked = h.apart+granted, h.booked+min(granted, prepaid)
 		c.oracle.mayHaveSpent(call, min(granted, prepaid))
 		if c.process.toEscrow.lostWrite(h.ID, call.began) {
 			// The escrow may have counted it as well as the issuer.
 			h.doubtful += cost
+			c.oracle.mayHaveSpent(call, cost)
 		}
 	}
 	if granted > prepaid || cost > prepaid && !h.cutOff(c.oracle) {
@@ -209,6 +220,10 @@ func (c caller) settle(h *held, cost int64) {
 	for range attempts {
 		call := c.again(h)
 		settlement, err := c.process.group.Settle(c.ctx, h.ID, cost)
+		if over := cost - max(h.Cost, h.debited); over > 0 && c.process.toEscrow.lostWrite(h.ID, call.began) {
+			// The cost above the reservation may have been charged for that write, and again without it.
+			c.oracle.mayHaveSpent(call, over)
+		}
 		if err == nil {
 			later := c.oracle.settled(h, call, cost, settlement)
 			c.followDebt(h, call, cost, settlement)

@@ -282,17 +282,15 @@ func (o *oracle) settled(h *held, c call, cost int64, s federate.Settlement) (la
 		})
 		return 0
 	}
-	near := h.call.ledgers(time.Now(), doubt)
-	now, _ := h.process.policy(c.policy.Name)
-	due := len(near) == 1 && now.since.Equal(h.call.policy.since)
+	near, due := h.call.ledgers(time.Now(), doubt), h.inOneLedger()
 	if h.cutOff(o) {
 		later = unused - h.doubtful
 		if due {
 			// The debits were charged to the same ledger, so all but the true cost must come back.
 			later = h.Cost + h.booked + s.Charged - max(cost, h.debited+h.doubtful)
 		}
-		// Debits that were charged to a later window free the whole reservation in its own.
-		if h.apart > 0 && len(near) > 1 {
+		// Debits that were charged to another ledger free the whole reservation in its own.
+		if h.apart > 0 && !due {
 			unused = h.Cost
 		}
 		o.mayBeRefunded(h.call, h.made, unused)
