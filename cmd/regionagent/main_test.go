@@ -27,3 +27,12 @@ func TestAnAuthorityWithoutACertificateNeverPassesForAGuard(t *testing.T) {
 		t.Errorf("with a coordinator to vouch for: %v, and the warnings %q", err, &logged)
 	}
 }
+
+func TestATrustedProxyThatIsNoAddressIsRefusedByName(t *testing.T) {
+	cmd := command()
+	cmd.SetArgs([]string{"--region", "east", "--trusted-proxies", "10.0.0.0/8,proxy.internal"})
+	cmd.SilenceUsage, cmd.SilenceErrors = true, true
+	if err := cmd.Execute(); err == nil || !strings.Contains(err.Error(), `--trusted-proxies: "proxy.internal" is not an IP address`) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -8,7 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tranche/tranche/internal/drill/fleet"
 	"github.com/tranche/tranche/internal/rpc/access"
+	"github.com/tranche/tranche/internal/testkit/coordinatordtest"
 	"github.com/tranche/tranche/internal/testkit/fleettest"
 )
 
@@ -102,6 +105,26 @@ func TestAReloadCanTurnKeysIntoAddresses(t *testing.T) {
 	c.await(`{"policy":"ip","key":"alice"}`, `invalid_argument`)
 	c.await(`{"policy":"ip","key":"10.20.1.7","cost":0}`, `"limit":"2"`)
 	c.expect("Check", `{"policy":"ip","key":"10.20.1.8","cost":3}`, `"allowed":false,"limit":"2"`)
+}
+
+// A seat is given only if the agent and the coordinator arrive at one digest of the limits.
+func TestAddressesGetAllowances(t *testing.T) {
+	c, server := startWith(t, `policies:
+  - {name: fixed, limit: 1e6, window: 3650d, keys: address, overrides: {10.0.0.0/8: 1e5}}
+  - {name: bucket, algorithm: bucket, limit: 1e6, window: 1h, keys: address, overrides: {10.0.0.0/8: 1e5}}`, access.Config{})
+	for _, policy := range []string{"fixed", "bucket"} {
+		calls := 0
+		fleettest.Eventually(t, coordinatordtest.Patience, func(ctx context.Context) error {
+			calls++
+			c.expect("Check", fmt.Sprintf(`{"policy":%q,"key":"[2001:db8:%x::1]"}`, policy, calls), `"allowed":true`)
+			explained, err := fleet.Post[struct{ Seats string }](ctx, fleet.Client{URL: server.URL()}, "AdminService/Explain",
+				map[string]string{"policy": policy, "key": "192.0.2.7"})
+			if err == nil && (explained.Seats == "" || explained.Seats == "0") {
+				err = fmt.Errorf("the policy %s has no seat", policy)
+			}
+			return err
+		})
+	}
 }
 
 func TestOperatorsCallsReadAddressesToo(t *testing.T) {
