@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/tranche/tranche/internal/drill/fleet"
@@ -183,7 +184,11 @@ func (r *rig) checkOutage(t *testing.T) {
 	r.takeServed()
 	r.coordinator.Stop()
 	expectFields(t, r.await(t, withKey("grace"), http.StatusServiceUnavailable), map[string]string{"Retry-After": `\d+`, "RateLimit": ""})
-	r.stopAgents[0]()
+	var stopping sync.WaitGroup
+	for _, stop := range r.stopAgents {
+		stopping.Go(stop)
+	}
+	stopping.Wait()
 	if got := r.do(t, 0, withKey("grace")); got.status != r.agentDown {
 		t.Errorf("without its agent the proxy answered %v, want %d", got, r.agentDown)
 	}
