@@ -24,6 +24,10 @@ const (
 	// Bursts are measured over spans of this many slices. One window's measure counts
 	// for at most burstGrowth times the usual one, as it may be a change of habit.
 	burstSlices, burstGrowth = 10, 8
+	// Independent calls have a scatter of 1, but chance often measures it at up to this.
+	burstyScatter = 2
+	// A tenant with less swing than this is taken to make a fixed number of calls in each window.
+	fixedSwing = 0.5
 	// With this many bursts in a window, chance hardly bends a tenant's curve.
 	manyBursts = 64
 )
@@ -92,7 +96,12 @@ type habits struct {
 }
 
 // burst is how many calls come as one. It multiplies the variance of every count.
-func (h *habits) burst() float64 { return max(h.scatter, 1) }
+func (h *habits) burst() float64 {
+	if h.scatter < burstyScatter {
+		return 1
+	}
+	return h.scatter
+}
 
 // erratic reports whether the bends in the usual curve are chance, so that an even pace is the better guess.
 func (h *habits) erratic() bool {
@@ -172,6 +181,11 @@ func (d *demand) endWindow() {
 	if d.windows == 0 || d.compare() {
 		d.averaged, d.shaped = 0, unusual(d.seen.strays(&evenPace), d.now.calls*d.burst())
 	}
+	// The first window was probably joined part-way, so the second replaces it. An erratic
+	// tenant keeps both, as one window says too little of it.
+	if d.windows == 1 && !d.erratic() {
+		d.averaged = 0
+	}
 	d.windows, d.averaged = d.windows+1, min(d.averaged+1, averagedWindows)
 	for i := range d.usual {
 		d.usual[i] += (d.seen[i] - d.usual[i]) / float32(d.averaged)
@@ -206,8 +220,9 @@ func (d *demand) compare() (changed bool) {
 
 	weight := 1 / float64(min(d.windows, averagedWindows))
 	d.scatter += weight * (min(scatter, burstGrowth*d.burst()) - d.scatter)
-	if !changed {
-		d.swing += weight * (min((count-usual)*(count-usual)/((usual+1)*noise), 2) - d.swing)
+	if !changed && d.windows > 1 {
+		swing := min((count-usual)*(count-usual)/((usual+1)*noise), 2)
+		d.swing += (swing - d.swing) / float64(min(d.windows-1, averagedWindows))
 	}
 	d.shaped = count > stallCalls && 2*d.seen.strays(&d.usual) < d.seen.strays(&evenPace)
 	return changed
@@ -292,7 +307,7 @@ func (d *demand) followHabit(m moment) outlook {
 	// This window is one more sample of the tenant's rate.
 	history := total*float64(d.averaged) + 1
 	rest := usualRest * (history + calls) / (history + due)
-	if !d.erratic() && d.swing < 1 {
+	if !d.erratic() && d.swing < fixedSwing {
 		// A surplus so far is made up for later if the count is fixed, and stays if
 		// arrivals are independent.
 		var stays float64
