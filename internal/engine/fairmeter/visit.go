@@ -47,5 +47,4 @@ func (f *Meter) endVisit(news *fair.News) {
 	f.visits.underWay = false
 	f.reviewTills()
 	f.member.Absorb(env, news)
-	f.bookVisit(env)
 }

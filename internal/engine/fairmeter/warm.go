@@ -8,11 +8,12 @@ import (
 	"github.com/tranche/tranche/internal/protocol/fair"
 )
 
-// A meter has one till, whose verdicts are exact, until callers keep meeting at it. It then
-// has one for each core, for as long as it stays busy. Both are judged between two visits.
+// A meter starts with one till, whose verdicts are exact. These two count from one visit to the next.
 const (
+	// It opens a till for each core once this many callers have found the first one locked.
 	spreadAtCollisions = 64
-	busyAtCalls        = 1024
+	// It goes back to one after fewer calls than this.
+	busyAtCalls = 1024
 )
 
 // till is padded so that two cores never write to one cache line.

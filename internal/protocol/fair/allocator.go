@@ -22,12 +22,15 @@ type shares struct {
 	replanAfter int64
 	// spentAtPlan includes the calls that were waiting.
 	spentAtPlan int64
-	// keepsMarks is set during [Member.planAgain].
+	// keepsMarks tells a plan not to move the tenants' halfway marks on.
 	keepsMarks bool
 
-	filler                        filler
-	likely, worst, whole, scratch []ramp
-	safe, ideal                   []float64
+	filler filler
+	// These have a ramp for each tenant; see [Member.gather].
+	likely, worst, demands []ramp
+	// safe is each tenant's share if the worst demand comes, and ideal its share of the whole window.
+	safe, ideal []float64
+	scratch     []ramp
 }
 
 // allocator is one way to reserve: by forecast, or for the whole window by weight.

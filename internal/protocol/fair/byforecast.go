@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// patience is the part of its later demand that a tenant counts on when it
-	// leaves doubtful credit for later. An erratic one counts on its low estimate.
+	// A tenant puts off its doubtful credit only as far as its later calls can make up for
+	// it. patience is the part of them that it counts on; an erratic one takes its low estimate.
 	patience = 0.5
 	// A tenant whose demand is forecast at this many times its ideal share may yet turn out light.
 	nearlyLight = 1.5
@@ -19,9 +19,9 @@ const (
 	unheldCalls = 3
 )
 
-// shortRest is the lookahead's part of what is left of the window, above which
-// news is too old, compared with the time left, to take from other members' parts.
-const shortRest = 1.0 / 20
+// A member takes from the others' parts of a share only while its lookahead is at most this
+// part of the time left in the window. Later they would hear of it too late.
+const widenUntil = 1.0 / 20
 
 // forecastAllocator keeps for each tenant what it is expected to use, and lends the rest.
 type forecastAllocator struct {
@@ -89,61 +89,74 @@ func (m *forecastAllocator) sharesBy(ramps []ramp, budget float64, shares []floa
 	return shares
 }
 
-// divide solves max-min for each of gather's ramps. An admission cannot be undone, so a
-// tenant gets the difference between its likely and its worst share only when its
-// remaining demand leaves it no time to wait.
+// divide solves max-min for each of gather's ramps, and caps the local tenants.
 func (m *forecastAllocator) divide(env Env) {
 	budget := float64(max(m.limit-m.lost(env), 0))
 	if m.shares.alone {
 		budget = float64(m.credit.present.Spent + m.credit.present.Held)
 	}
 	m.shares.safe = m.sharesBy(m.shares.worst, budget, m.shares.safe[:0])
-	m.shares.ideal = m.sharesBy(m.shares.whole, budget, m.shares.ideal[:0])
+	m.shares.ideal = m.sharesBy(m.shares.demands, budget, m.shares.ideal[:0])
 	m.solve(m.shares.likely, budget)
 	m.unclaimed, m.erratic = m.table.root.idle/float64(1+len(m.gossip.peers)), false
 
-	var unusable, unusableHere, largestGrain float64
 	for i, t := range m.table.tenants {
-		likely := m.shares.likely[i]
-		t.share = t.shareOf(likely)
-		grain := t.smallestGrain()
-		if room := t.share - likely.low; room > 0 && room < grain && likely.high > t.share {
-			unusable += room
-			if t.local() {
-				unusableHere += room / float64(1+len(t.remote))
-				largestGrain = max(largestGrain, grain)
-			}
-		}
-		if !t.local() {
-			continue
-		}
-		safeShare := min(m.shares.safe[i], t.share)
-		if t.erratic() {
-			m.erratic = true
-			t.share, safeShare = favorLight(t.share, safeShare, m.shares.ideal[i], m.shares.whole[i].high)
-		}
-		part := m.split(t, t.share)
-		safe := part
-		if safeShare < t.share {
-			safe = min(m.split(t, safeShare), part)
-		}
-		t.part = max(safe, part-t.later(m.lookaheadPart(env)))
-		if t.nextPart = part; t.under.idle == 0 && t.share > 0 {
-			// What was overspent in this window says nothing of the next.
-			t.nextPart *= t.hardCap.bound(likely.slope*t.under.nextLevel(), 0) / t.share
-		}
-		t.paced = t.part < part
-		t.cap, t.elsewhere = whole(t.part), max(whole(t.share)-whole(part), 0)
-		m.widen(env, t, safeShare)
+		t.share = t.shareOf(m.shares.likely[i])
 	}
-	m.shares.spare = whole(max(unusableHere, min(unusable, largestGrain)))
-	if m.shares.open && unusableHere == 0 {
-		m.shares.spare = whole(unusable / float64(1+len(m.gossip.peers)))
+	m.shares.spare = m.remainders()
+	for i, t := range m.table.tenants {
+		if t.local() {
+			m.setCap(env, t, i)
+		}
 	}
 }
 
-// favorLight adjusts the likely and worst shares of an erratic tenant, so that heavy
-// tenants bear the doubt. A light one's call is not refused for others that may never come.
+// remainders is this member's part of the ends of shares that are too small for any call of
+// their own tenants.
+func (m *forecastAllocator) remainders() int64 {
+	var everywhere, here, largestGrain float64
+	for i, t := range m.table.tenants {
+		likely, grain := m.shares.likely[i], t.smallestGrain()
+		if room := t.share - likely.low; room > 0 && room < grain && likely.high > t.share {
+			everywhere += room
+			if t.local() {
+				here += room / float64(1+len(t.remote))
+				largestGrain = max(largestGrain, grain)
+			}
+		}
+	}
+	if m.shares.open && here == 0 {
+		return whole(everywhere / float64(1+len(m.gossip.peers)))
+	}
+	return whole(max(here, min(everywhere, largestGrain)))
+}
+
+// setCap caps the table's i-th tenant. The credit between its likely share and its safe one
+// is doubtful: others may yet need it. An admission cannot be undone, so the tenant gets that
+// credit only when its remaining demand leaves it no time to wait.
+func (m *forecastAllocator) setCap(env Env, t *tenant, i int) {
+	safeShare := min(m.shares.safe[i], t.share)
+	if t.erratic() {
+		m.erratic = true
+		t.share, safeShare = favorLight(t.share, safeShare, m.shares.ideal[i], m.shares.demands[i].high)
+	}
+	part := m.split(t, t.share)
+	safe := part
+	if safeShare < t.share {
+		safe = min(m.split(t, safeShare), part)
+	}
+	t.part = max(safe, part-t.later(m.lookaheadPart(env)))
+	if t.nextPart = part; t.under.idle == 0 && t.share > 0 {
+		// What was overspent in this window says nothing of the next.
+		t.nextPart *= t.hardCap.bound(t.slope*t.under.nextLevel(), 0) / t.share
+	}
+	t.paced = t.part < part
+	t.cap, t.elsewhere = whole(t.part), max(whole(t.share)-whole(part), 0)
+	m.widen(env, t, safeShare)
+}
+
+// favorLight adjusts the likely and safe shares of an erratic tenant. A light one gets its
+// ideal share, a nearly light one does not wait for doubtful credit, and a heavy one leaves some.
 func favorLight(share, safe, ideal, demand float64) (float64, float64) {
 	if demand <= ideal {
 		share = max(share, ideal)
@@ -164,6 +177,7 @@ func (t *tenant) later(lookaheadPart float64) float64 {
 	return patience * (o.rest - soon)
 }
 
+// smallestGrain is the least that the tenant asks for in a call, at any member.
 func (t *tenant) smallestGrain() float64 {
 	grain := int64(math.MaxInt64)
 	if t.local() {
@@ -179,7 +193,7 @@ func (t *tenant) smallestGrain() float64 {
 // not use before they hear of it. A split follows forecasts, and in a long window one
 // short burst elsewhere would otherwise claim the whole share.
 func (m *forecastAllocator) widen(env Env, t *tenant, safeShare float64) {
-	if t.widened = 0; m.lookaheadPart(env) > shortRest {
+	if t.widened = 0; m.lookaheadPart(env) > widenUntil {
 		return
 	}
 	loose := min(safeShare-t.part, float64(t.elsewhere)) - float64(t.usedElsewhere)

@@ -46,7 +46,7 @@ func (m *Member) admitKnown(env Env, t *tenant, cost, capsEndMs int64) (limit, r
 	t.record(cost, m.position(span.LatestMs))
 	t.used, t.unrecorded = t.used+cost, t.unrecorded+cost
 	m.credit.pay(a, cost)
-	return min(t.cap+t.elsewhere, m.limit), t.headroom(), m.window.EndMs, true
+	return m.limitOf(t), t.headroom(), m.window.EndMs, true
 }
 
 // Try sets a call's verdict, or queues the call and returns it. It allocates only
@@ -129,7 +129,7 @@ func (m *Member) charge(env Env, c *Call, t *tenant, span clock.Span) bool {
 	if m.shares.alone != (shortage != check.OverLimit) {
 		m.plan(env)
 	}
-	// A flood of calls over one tenant's cap leaves the tills to the other tenants.
+	// A call over its cap recalls no credit, so a flood of them does not slow the other tenants.
 	if _, fits := m.shares.fit(t, cost); fits || c.Partial || shortage != check.OverLimit {
 		m.recallCredit()
 	}
@@ -226,11 +226,14 @@ func (m *Member) overCap(t *tenant) check.Reason {
 	return check.OverLimit
 }
 
+// limitOf is a verdict's Limit: what the tenant may use at all members together.
+func (m *Member) limitOf(t *tenant) int64 { return min(t.cap+t.elsewhere, m.limit) }
+
 func (m *Member) answer(c *Call, t *tenant, a *account, reason check.Reason, taken int64) {
 	v := &c.Verdict
 	v.Reason, v.ResetAtMs = reason, a.Window.EndMs
 	v.Receipt = check.Receipt{Taken: taken, Paid: clock.Span{EarliestMs: a.Window.StartMs, LatestMs: a.Window.StartMs}}
-	v.Limit, v.Remaining = min(t.cap+t.elsewhere, m.limit), t.headroom()
+	v.Limit, v.Remaining = m.limitOf(t), t.headroom()
 }
 
 // look answers a cost of zero. It enters no tenant and reserves nothing.

@@ -1,8 +1,6 @@
 package fair
 
 import (
-	"math"
-	"strconv"
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
@@ -10,13 +8,6 @@ import (
 )
 
 const (
-	// A table up to this size is posted whole. A larger one is posted a page at a
-	// time, together with the claims that have moved.
-	wholeTable      = 512
-	minPages        = 16
-	claimsPerPage   = 4000
-	maxMovedClaims  = 2000
-	nestedClaimSize = 3
 	// Notes may become visible out of order, so each read overlaps the last.
 	rereadMs = 100
 	// Until it rests, a member with nothing to say still reads this often.
@@ -40,10 +31,10 @@ type gossip struct {
 	rousedAt clock.Mono
 	// announced: an exchange has carried a report since the member last doubled its
 	// spending. Until then, calls that needed a lease also wait for an exchange.
-	// posting: the exchange under way carries one.
-	announced, posting bool
-	failures           int
-	blind              bool
+	// reporting: the exchange under way carries one.
+	announced, reporting bool
+	failures             int
+	blind                bool
 	// boardMs is the board's clock at the last read.
 	boardMs int64
 
@@ -54,13 +45,6 @@ type gossip struct {
 	// hurried counts the exchanges brought forward since hurriedFrom.
 	hurried     int
 	hurriedFrom clock.Mono
-}
-
-// posting sums up a tenant's last report: how much it could end with in
-// this window, and in the next.
-type posting struct {
-	amount, next float64
-	made         bool
 }
 
 // ExchangeAt returns when the next exchange is due, or [clock.Never] during one
@@ -114,7 +98,7 @@ func (m *Member) Exchange(env Env) coordinator.Exchange {
 		every = m.quietPace()
 	}
 	m.gossip.exchanging, m.gossip.hastened, m.gossip.exchangeAt = true, false, env.Now.Add(every)
-	if m.gossip.posting = active; active {
+	if m.gossip.reporting = active; active {
 		m.recordUsage()
 		m.table.reweigh()
 		m.forecast(env)
@@ -129,63 +113,10 @@ func (m *Member) Exchange(env Env) coordinator.Exchange {
 	return exchange
 }
 
-func (m *Member) report(env Env) coordinator.Note {
-	m.gossip.sequence++
-	a := m.credit.present
-	r := Report{Member: m.gossip.id, Sequence: m.gossip.sequence, Region: m.policy.Region, WindowMs: m.window.StartMs, Held: a.Spent + a.Held + a.part(), Spent: m.spent()}
-	if !m.leaving() && m.gossip.exchangeAt != clock.Never {
-		r.EveryMs = max(m.gossip.exchangeAt.Sub(env.Now), env.Link.RoundTrip).Milliseconds()
-	}
-	r.Separator = m.policy.Separator
-	pages := m.pages()
-	page, moved := uint64(m.gossip.sequence)%pages, 0
-	for _, t := range m.table.tenants {
-		if !t.local() {
-			continue
-		}
-		// Demand far above the share changes nobody's plan.
-		o, used := &t.outlook, float64(t.used)
-		amount := max(used, min(used+o.rest, 2*t.share))
-		if uint64(t.id>>1)%pages != page {
-			tolerance := max(min(math.Sqrt(amount*o.lump), float64(m.limit)/1000), 1)
-			if moved >= maxMovedClaims || t.posted.made && math.Abs(amount-t.posted.amount) <= tolerance {
-				continue
-			}
-			moved += m.policy.claimSize()
-		}
-		t.posted = posting{amount: amount, next: min(o.next, 2*t.share), made: true}
-		limit := t.cap
-		if t.blocked {
-			limit = t.used
-		}
-		r.Claims = append(r.Claims, Claim{
-			Tenant: t.id, Label: labelOf(t.name), Weight: t.weight, Asked: rounded(t.now.sum), Used: t.used + t.rebated, Cap: limit + t.rebated,
-			Rest: m.dither(o.rest), High: rounded(o.high), Next: m.dither(o.next), Grain: t.grain(),
-			Parent: t.parent.list(&r), HardCap: t.hardCap, Rebate: t.rebate,
-		})
-	}
-	return coordinator.Note{Name: strconv.FormatUint(m.gossip.id, 16) + "/" + strconv.FormatUint(page, 10), Body: r.Encode()}
-}
-
-// pages is how many reports it takes to post every claim.
-func (m *Member) pages() uint64 {
-	if len(m.table.byName) <= wholeTable {
-		return 1
-	}
-	return uint64(max(minPages, len(m.table.byName)*m.policy.claimSize()/claimsPerPage+1))
-}
-
-func rounded(amount float64) int64 { return int64(min(math.Round(amount), coordinator.MaxTotal)) }
-
-// dither rounds up or down at random, so that many small forecasts keep their sum.
-func (m *Member) dither(amount float64) int64 {
-	return rounded(amount + float64(m.credit.env.Random()>>11)/(1<<53) - 0.5 + 1e-9)
-}
-
 // Absorb ends an exchange, and plans anew.
 func (m *Member) Absorb(env Env, news *News) {
 	m.gossip.exchanging, m.gossip.informed, m.gossip.absorbedAt = false, !m.gossip.resting, env.Now
-	if m.gossip.announced = m.gossip.posting; !m.gossip.announced && m.waiting.Len() > 0 && env.Link.Clock.Known() {
+	if m.gossip.announced = m.gossip.reporting; !m.gossip.announced && m.waiting.Len() > 0 && env.Link.Clock.Known() {
 		m.gossip.hurry(env)
 	}
 	known := m.advance(env)
@@ -197,7 +128,7 @@ func (m *Member) Absorb(env Env, news *News) {
 		m.gossip.failures++
 	}
 	m.gossip.blind = m.gossip.failures > 0 && (m.gossip.blind || m.gossip.boardMs == 0 || m.gossip.failures > blindAfter)
-	if news == nil && m.gossip.posting && !m.gossip.blind {
+	if news == nil && m.gossip.reporting && !m.gossip.blind {
 		// The others may not have heard of a rest, and would take it for a death.
 		m.gossip.hurryTo(env.Now.Add(idleExchange))
 	}

@@ -91,7 +91,7 @@ func (m *Member) lendCredit(till *Till) {
 	m.lending.credit += till.credit
 }
 
-// lendCap stops short of all that makes a call news: the halfway mark, the alarm and the cap.
+// lendCap stops short of the halfway mark, the alarm and the cap, as the member must see a call that reaches one.
 func (m *Member) lendCap(till *Till, l *loan) {
 	t, tills := l.tenant, int64(len(m.lending.tills))
 	underCap := (min(t.cap, t.halfway) - t.used - t.lent) / (loanParts * tills)
@@ -101,7 +101,7 @@ func (m *Member) lendCap(till *Till, l *loan) {
 	}
 	t.lent, t.tills = t.lent+amount, t.tills|till.bit
 	l.lent, l.left, l.generation = amount, amount, m.lending.generation
-	l.limit, l.remaining, l.capped = min(t.cap+t.elsewhere, m.limit), t.headroom(), t.capped
+	l.limit, l.remaining, l.capped = m.limitOf(t), t.headroom(), t.capped
 }
 
 // countCredit notes what a till has spent. The caller holds its guard.

@@ -104,7 +104,7 @@ func (t *tenant) stake() stake {
 // gather sums each tenant's stakes into one ramp for the likely demand, one for the
 // worst, and one for the whole window's as if nothing had been admitted yet.
 func (m *Member) gather() {
-	m.shares.likely, m.shares.worst, m.shares.whole = m.shares.likely[:0], m.shares.worst[:0], m.shares.whole[:0]
+	m.shares.likely, m.shares.worst, m.shares.demands = m.shares.likely[:0], m.shares.worst[:0], m.shares.demands[:0]
 	m.shares.withdrawn = 0
 	root := m.table.root
 	root.active, root.used = 0, 0
@@ -136,7 +136,7 @@ func (m *Member) gather() {
 		}
 		m.shares.likely = append(m.shares.likely, ramp{t.slope, sum.used, sum.reach})
 		m.shares.worst = append(m.shares.worst, ramp{t.slope, sum.used, sum.high})
-		m.shares.whole = append(m.shares.whole, ramp{t.slope, 0, demand})
+		m.shares.demands = append(m.shares.demands, ramp{t.slope, 0, demand})
 	}
 	m.table.sumUp(m.shares.likely)
 	m.shares.weight = root.active

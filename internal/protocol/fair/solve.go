@@ -156,8 +156,8 @@ func (m *Member) outspendsPlan(t *tenant, ask check.Ask) bool {
 	return (spent > 0 || m.shares.stale) && spent+min(ask.Cost, room) > m.limit/nestedPlansPerLimit
 }
 
-// planAgain leaves the halfway marks where they are. With no news since the last plan, moving
-// them on each time would keep the member from ever telling the others.
+// planAgain plans between exchanges. It leaves the halfway marks where they are: if each plan
+// moved them on, no call would reach one and make the member report early.
 func (m *Member) planAgain(env Env, t *tenant) {
 	if t.windows == 0 && m.spent() > 2*m.credit.present.spentAtExchange && m.gossip.failures == 0 {
 		// The others know a new tenant only by its first calls, and may be giving out the same share.
