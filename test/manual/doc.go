@@ -1,0 +1,2 @@
+// Package manual holds the tests of the Markdown pages' links.
+package manual
