@@ -159,7 +159,11 @@ func verdictOf(err, notFound error) error {
 // refusal is the agent's own wording of an error that callers test with errors.Is.
 type refusal struct{ verdict, cause error }
 
-func (r refusal) Error() string   { return r.cause.Error() }
+// Error leaves out the RPC's code, which the agent's message repeats.
+func (r refusal) Error() string {
+	return strings.TrimPrefix(r.cause.Error(), connect.CodeOf(r.cause).String()+": ")
+}
+
 func (r refusal) Unwrap() []error { return []error{r.verdict, r.cause} }
 
 func priorityOf(ctx context.Context) overload.Priority {

@@ -20,12 +20,12 @@ import (
 )
 
 // No test crosses the end of a window this long.
-const policies = `
+const testPolicies = `
 policies:
   - {name: api, limit: 3, window: 365d, mode: strict}
   - {name: tokens, limit: 100, window: 365d, mode: strict}
   - {name: daily, limit: 60, window: 365d, mode: strict}
-  - {name: llm, limit: 30000, window: 365d}
+  - {name: peers, limit: 3, window: 365d, keys: address}
   - {name: huge, limit: 1000000000000000, window: 365d, mode: strict}
   - {name: none, limit: 0, window: 365d}
   - {name: trial, limit: 0, window: 365d, shadow: true}
@@ -49,7 +49,7 @@ type world struct {
 	python, project string
 }
 
-func newWorld(t *testing.T) *world {
+func newWorld(t *testing.T, policies string) *world {
 	tier.Long(t)
 	t.Parallel()
 	root, err := fleet.ModuleRoot()

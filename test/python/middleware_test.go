@@ -35,6 +35,8 @@ type route struct {
 	TenantPolicies []string `json:"tenantPolicies"`
 	ByAddress      bool     `json:"byAddress"`
 	FailOpen       bool     `json:"failOpen"`
+	// Inner is another middleware, which this one wraps.
+	Inner *route `json:"inner"`
 }
 
 func connect(t *testing.T, agent string) *client.Client {
@@ -45,33 +47,39 @@ func connect(t *testing.T, agent string) *client.Client {
 }
 
 func serveGo(t *testing.T, routes map[string]route) string {
-	tenant := func(r *http.Request) string { return r.Header.Get("X-Tenant") }
-	page, mux := func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "served") }, http.NewServeMux()
+	mux := http.NewServeMux()
 	for name, route := range routes {
-		c := connect(t, route.Agent)
-		config := httplimit.Config{
-			Cost: func(r *http.Request) int64 {
-				cost, _ := strconv.ParseInt(cmp.Or(r.Header.Get("X-Cost"), "1"), 10, 64)
-				return cost
-			},
-			Skip:           func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/free") },
-			TrustedProxies: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")},
-			FailOpen:       route.FailOpen,
-		}
-		if !route.ByAddress {
-			config.Key = tenant
-		}
-		for _, policy := range route.Policies[1:] {
-			config.Also = append(config.Also, httplimit.Limit{Limiter: c.Policy(policy)})
-		}
-		for _, policy := range route.TenantPolicies {
-			config.Also = append(config.Also, httplimit.Limit{Limiter: c.Policy(policy), Key: tenant})
-		}
-		mux.Handle("/"+name+"/", httplimit.Middleware(c.Policy(route.Policies[0]), config)(http.HandlerFunc(page)))
+		mux.Handle("/"+name+"/", route.handler(t))
 	}
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	return server.URL
+}
+
+func (r *route) handler(t *testing.T) http.Handler {
+	if r == nil {
+		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "served") })
+	}
+	c, tenant := connect(t, r.Agent), func(r *http.Request) string { return r.Header.Get("X-Tenant") }
+	config := httplimit.Config{
+		Cost: func(r *http.Request) int64 {
+			cost, _ := strconv.ParseInt(cmp.Or(r.Header.Get("X-Cost"), "1"), 10, 64)
+			return cost
+		},
+		Skip:           func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/free") },
+		TrustedProxies: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")},
+		FailOpen:       r.FailOpen,
+	}
+	if !r.ByAddress {
+		config.Key = tenant
+	}
+	for _, policy := range r.Policies[1:] {
+		config.Also = append(config.Also, httplimit.Limit{Limiter: c.Policy(policy)})
+	}
+	for _, policy := range r.TenantPolicies {
+		config.Also = append(config.Also, httplimit.Limit{Limiter: c.Policy(policy), Key: tenant})
+	}
+	return httplimit.Middleware(c.Policy(r.Policies[0]), config)(r.Inner.handler(t))
 }
 
 func (w *world) servePython(t *testing.T, routes map[string]route, module string, args ...string) string {
@@ -144,7 +152,7 @@ func (w *world) prepare(t *testing.T, c *client.Client, server int) {
 }
 
 func TestFastAPIAndFlaskAnswerAsTheGoMiddlewareDoes(t *testing.T) {
-	w := newWorld(t)
+	w := newWorld(t, testPolicies)
 	dead := w.Link(strings.TrimPrefix(w.agent, "http://"))
 	dead.Refuse()
 	locked := w.startAgent(t, access.Config{TokensFile: accesstest.File(t, "check "+token+"\n")})
@@ -160,6 +168,12 @@ func TestFastAPIAndFlaskAnswerAsTheGoMiddlewareDoes(t *testing.T) {
 		"locked":  {Agent: locked, Policies: []string{"api"}, FailOpen: true},
 		"outage":  {Agent: "http://" + dead.Addr, Policies: []string{"api"}},
 		"open":    {Agent: "http://" + dead.Addr, Policies: []string{"api"}, FailOpen: true},
+		"peers":   {Agent: w.agent, Policies: []string{"peers"}},
+	}
+	for _, pair := range [][2]string{{"one", "huge"}, {"huge", "one"}, {"streams", "one"}, {"one", "streams"}, {"one", "outage"}, {"shadow", "one"}} {
+		outer, inner := routes[pair[0]], routes[pair[1]]
+		outer.Inner = &inner
+		routes[pair[0]+"-around-"+pair[1]] = outer
 	}
 	servers := []string{
 		serveGo(t, routes),
@@ -202,6 +216,14 @@ func TestFastAPIAndFlaskAnswerAsTheGoMiddlewareDoes(t *testing.T) {
 		{path: "/locked/page", tenant: "gus#", status: 500, shows: "failed"},
 		{path: "/outage/page", tenant: "gus#", status: 503, shows: "Retry-After: N"},
 		{path: "/open/page", tenant: "gus#", status: 200, shows: "served"},
+		{path: "/peers/page", tenant: "gus", status: 400, shows: "limit: invalid argument: the keys"},
+		{path: "/one-around-huge/page", tenant: "hal#", status: 200, shows: "Ratelimit-Limit: 3\r"},
+		{path: "/huge-around-one/page", tenant: "ida#", status: 200, shows: "Ratelimit-Limit: 3\r"},
+		{path: "/streams-around-one/page", tenant: "jon#", status: 200, shows: "Ratelimit-Limit: 1\r"},
+		{path: "/one-around-streams/page", tenant: "kit#", status: 200, shows: "Ratelimit-Limit: 1\r"},
+		{path: "/one-around-streams/page", tenant: "busy#", cost: "3", status: 429, shows: "Ratelimit-Limit: 1\r"},
+		{path: "/one-around-outage/page", tenant: "lee#", status: 503, shows: "Ratelimit-Limit: 3\r"},
+		{path: "/shadow-around-one/page", tenant: "max#", status: 200, shows: "Ratelimit-Limit: 3\r"},
 	} {
 		var want reply
 		for server, url := range servers {

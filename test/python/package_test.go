@@ -18,7 +18,7 @@ import (
 var untidy = regexp.MustCompile(`ResourceWarning|never awaited|never retrieved|Exception in|Ran 0 tests`)
 
 func TestThePackagesOwnTests(t *testing.T) {
-	w, authority := newWorld(t), accesstest.NewAuthority(t)
+	w, authority := newWorld(t, testPolicies), accesstest.NewAuthority(t)
 	own := authority.Issue("check", time.Hour)
 	secure := w.startAgent(t, access.Config{
 		CertFile: own.CertFile, KeyFile: own.KeyFile, CAFile: authority.File, TokensFile: accesstest.File(t, "check "+token+"\n"),
@@ -31,7 +31,7 @@ func TestThePackagesOwnTests(t *testing.T) {
 }
 
 func TestTheWheelInstallsElsewhereAndMakesACheck(t *testing.T) {
-	w, dir := newWorld(t), t.TempDir()
+	w, dir := newWorld(t, testPolicies), t.TempDir()
 	python := func(path string, args ...string) string {
 		return w.run(t, fleet.Spec{Name: "python", Path: path, Args: append([]string{"-I", "-B"}, args...), Dir: dir})
 	}
@@ -49,8 +49,10 @@ with tranche.Client(sys.argv[1], timeout=30) as client:
 	}
 }
 
-func TestTheManualsExamplesRun(t *testing.T) {
-	w := newWorld(t)
+func TestTheManualsExamplesRunOnThePoliciesOfTrancheDev(t *testing.T) {
+	sample, err := os.ReadFile("../../internal/daemon/dev/policies.yaml")
+	fleettest.Must(t, err)
+	w := newWorld(t, string(sample))
 	page, err := os.ReadFile("../../docs/python.md")
 	fleettest.Must(t, err)
 	examples := regexp.MustCompile("(?s)```python\n(.*?)```").FindAllStringSubmatch(string(page), -1)

@@ -30,6 +30,11 @@ def settings(route, kind):
     }
 
 
+def layers(route):
+    """The settings of a part's middlewares, innermost first."""
+    return [*layers(route["inner"]), route] if route["inner"] else [route]
+
+
 def make_fastapi():
     @asynccontextmanager
     async def lifespan(_):
@@ -47,7 +52,8 @@ def make_fastapi():
     app.add_middleware(tranche.ASGIMiddleware, **settings(ROUTES["one"], tranche.AsyncClient) | {"skip": bool})
     for name, route in ROUTES.items():
         part = fastapi.FastAPI()
-        part.add_middleware(tranche.ASGIMiddleware, **settings(route, tranche.AsyncClient))
+        for layer in layers(route):
+            part.add_middleware(tranche.ASGIMiddleware, **settings(layer, tranche.AsyncClient))
         part.get("/{page}")(page)
         part.websocket("/socket")(socket)
         app.mount(f"/{name}", part)
@@ -59,7 +65,8 @@ def make_flask():
     for name, route in ROUTES.items():
         part = parts[f"/{name}"] = flask.Flask(name)
         part.get("/<page>")(lambda page: flask.Response("served\n", mimetype="text/plain"))
-        part.wsgi_app = tranche.WSGIMiddleware(part.wsgi_app, **settings(route, tranche.Client))
+        for layer in layers(route):
+            part.wsgi_app = tranche.WSGIMiddleware(part.wsgi_app, **settings(layer, tranche.Client))
     app = flask.Flask(__name__)
     app.wsgi_app = DispatcherMiddleware(app.wsgi_app, parts)
     return app

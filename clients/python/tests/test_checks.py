@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import socket
 import ssl
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -60,9 +61,12 @@ class Blocking(unittest.TestCase):
     def test_bad_input_is_not_sent(self):
         relay = Relay(self)
         client = self.open(relay.url)
-        for key, cost in [("", 1), ("é" * 513, 1), ("\udcff", 1), (b"k", 1), ("k", -1), ("k", 10**15 + 1), ("k", 1.5)]:
-            self.assertRaises(tranche.Invalid, client.check, "api", key, cost)
-        self.assertRaises(tranche.Invalid, client.check_all)
+        for key in ["", "é" * 513, "\udcff", b"k", None]:
+            self.assertRaises(tranche.Invalid, client.check, "api", key)
+        for cost in [-1, 10**15 + 1, 1.5, False, "1", None]:
+            self.assertRaises(tranche.Invalid, client.check, "api", "k", cost)
+        for checks in [(), ("api", "k"), ([Check("api", "k")],), (tranche.Budget("api", "k"),)]:
+            self.assertRaises(tranche.Invalid, client.check_all, *checks)
         self.assertEqual(relay.calls, [])
         self.assertTrue(client.check("api", new_key() + '"\\\n\0租😀' + "é" * 400))
         self.assertRaisesRegex(tranche.NotFound, "nope", client.check, "nope", "k")
@@ -71,11 +75,13 @@ class Blocking(unittest.TestCase):
         self.assertRaisesRegex(tranche.Error, "closed", client.check, "api", "k")
 
     def test_bad_settings_are_refused(self):
-        for url in ["127.0.0.1:7411", "ftp://127.0.0.1", "http://", "http://127.0.0.1:x", "http://a:b@127.0.0.1"]:
+        for url in ["127.0.0.1:7411", "ftp://127.0.0.1", "http://", "http://127.0.0.1:x", "http://a:b@127.0.0.1", None]:
             self.assertRaises(tranche.Invalid, self.kind, url)
-        self.assertRaises(tranche.Invalid, self.kind, AGENT, timeout=0)
+        for timeout in [0, None, "2"]:
+            self.assertRaises(tranche.Invalid, self.kind, AGENT, timeout=timeout)
         self.assertRaises(tranche.Invalid, self.kind, AGENT, tls=ssl.create_default_context())
-        self.assertRaisesRegex(tranche.Error, "token", self.open(token="a\r\nb: c").check, "api", "k")
+        for token in ["a\r\nb: c", "é", b"bytes", lambda: 1 / 0]:
+            self.assertRaisesRegex(tranche.Error, "token", self.open(token=token).check, "api", "k")
         self.assertRaisesRegex(tranche.Error, "404", self.open(AGENT + "/elsewhere").check, "api", "k")
 
     def test_a_call_whose_reply_is_lost_is_not_sent_again(self):
@@ -98,10 +104,9 @@ class Blocking(unittest.TestCase):
         self.assertEqual(relay.connections, 3)
 
     def test_silence_is_an_outage(self):
-        relay = Relay(self)
-        relay.replies.clear()
-        with self.assertLogs("tranche") as log:
-            self.assertEqual(self.open(relay.url, timeout=0.1).check("api", new_key()).reason, Reason.UNAVAILABLE)
+        with socket.create_server(("127.0.0.1", 0)) as silent, self.assertLogs("tranche") as log:
+            client = self.open(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.1)
+            self.assertEqual(client.check("api", new_key()).reason, Reason.UNAVAILABLE)
         self.assertIn("no answer in time", log.output[0])
 
     def test_tls_and_a_rotating_token(self):

@@ -111,6 +111,9 @@ class Reservations(Holding):
         self.assertEqual(denied.exception.decision.reason, Reason.OVER_LIMIT)
         eventually(lambda: self.left() == 40)
 
+    def test_a_budget_must_be_one(self):
+        self.assertRaisesRegex(tranche.Invalid, "Budget", self.enterContext, self.reserve(also=["daily"]))
+
     def test_a_block_that_does_not_settle_pays_its_debits_or_else_its_estimate(self):
         with self.assertRaises(KeyError), self.reserve() as reservation:
             self.assertTrue(reservation.debit(3) and reservation.debit(4))
@@ -136,6 +139,15 @@ class Reservations(Holding):
 
         await asyncio.wait([asyncio.create_task(work())])
         eventually(lambda: (self.left(), self.held()) == (93, False))
+
+    async def test_a_block_whose_only_debit_is_cancelled_does_not_pay_its_estimate(self):
+        async with self.client.reserve("tokens", self.key, 40) as reservation:
+            self.relay.replies.clear()
+            debit = asyncio.create_task(reservation.debit(7))
+            await self.until(lambda: "Debit" in self.relay.calls)
+            await self.cancel(debit)
+            self.relay.replies.set()
+        await self.until(lambda: self.left() in (93, 100))  # The agent may have made the debit.
 
     async def test_one_that_arrives_after_cancellation_is_refunded(self):
         self.relay.replies.clear()

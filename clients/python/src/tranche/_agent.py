@@ -36,24 +36,32 @@ class Agent:
     """Never repeats a call that spends, because one that went unanswered may have been charged."""
 
     def __init__(self, runtime: Runtime, url: str, token: Token, tls: ssl.SSLContext | None, timeout: float) -> None:
-        if not 0 < timeout <= 3600:
-            raise Invalid(f"timeout is {timeout}; it must be above 0 and at most 3600 seconds")
+        if not (isinstance(timeout, int | float) and 0 < timeout <= 3600):
+            raise Invalid(f"timeout is {timeout!r}; it must be above 0 and at most 3600 seconds")
         self.runtime, self.pool = runtime, Pool(runtime, url, tls)
         self._url, self._token, self._timeout = url, token, timeout
         self._outages, self._undelivered = SparseLog(logging.WARNING), SparseLog(logging.WARNING)
 
     async def call(self, method: str, request: Message, within: float = math.inf) -> Message:
         body = json.dumps(request, ensure_ascii=False).encode()
-        token = self._token() if callable(self._token) else self._token
+        path, token = f"/tranche.v1.LimiterService/{method}", self._current_token()
         try:
-            status, reply = await self.pool.post(
-                f"/tranche.v1.LimiterService/{method}", body, token and token.strip(), min(within, self._timeout)
-            )
+            status, reply = await self.pool.post(path, body, token, min(within, self._timeout))
         except (OSError, ValueError) as error:
             broke = isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError)
             kind = Error if isinstance(error, ssl.SSLError) and not broke else Unavailable
             raise kind(f"agent {self._url}: {error}") from error
         return _wire.decode_reply(status, reply)
+
+    def _current_token(self) -> str:
+        try:
+            token = (self._token() if callable(self._token) else self._token) or ""
+        except Exception as error:
+            # As an Error, it costs a permit one renewal rather than all of them.
+            raise Error(f"cannot get the token: {error!r}") from error
+        if not (isinstance(token, str) and token.isascii() and token.strip().isprintable()):
+            raise Error("the token is not a str of printable ASCII")
+        return token.strip()
 
     async def spend(self, method: str, request: Message) -> Message | None:
         """Returns None in an outage."""
@@ -68,7 +76,8 @@ class Agent:
     async def deliver(self, method: str, request: Message, deadline: float) -> None:
         """Makes a call that is safe to repeat. In an outage, it goes on trying in the background."""
 
-        async def over() -> bool:
+        async def attempt() -> bool:
+            """Is false if the call should be made again."""
             try:
                 await self.call(method, request)
             except Error as error:
@@ -79,11 +88,11 @@ class Agent:
 
         async def repeat() -> None:
             while True:
-                await self.runtime.flag().wait(REDELIVERY_SECONDS)
-                if await over():
+                await self.runtime.flag().wait(REDELIVERY_SECONDS)  # Nothing sets the flag, so this sleeps.
+                if await attempt():
                     return
 
-        if not await over():
+        if not await attempt():
             self.runtime.spawn(repeat())
 
     async def check(self, check: Check) -> Decision:

@@ -1,5 +1,6 @@
 """The status, message and header fields for a request's decisions. They match the Go middleware's."""
 
+import contextlib
 import math
 import time
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ Fields = list[tuple[str, str]]
 LARGEST_INTEGER = 999_999_999_999_999  # in a Structured Field
 BLOCKED_MESSAGE = "access is blocked"
 
+_SINGLE_VALUES = {"ratelimit-limit", "ratelimit-remaining", "ratelimit-reset"}
 # In an outage the budget is not known, a blocked key has none, and a shadow must not make callers slow down.
 _NO_BUDGET = {Reason.UNAVAILABLE, Reason.FENCED, Reason.DEGRADED, Reason.SHADOW, Reason.BLOCKED}
 # An outage is below every other denial, so that failing open admits no call that a limit refused.
@@ -61,6 +63,27 @@ def fields(policies: Sequence[str], decisions: Sequence[Decision]) -> Fields:
             quotas.append(f"{name};q={_amount(decision.limit)}{unit}")
             remainders.append(f"{name};r={_amount(decision.remaining)}{reset}")
     return [*result, ("RateLimit-Policy", ", ".join(quotas)), ("RateLimit", ", ".join(remainders))]
+
+
+def merge(outer: Fields, status: int, inner: Fields) -> Fields:
+    """Adds a middleware's fields to those of a response, which may come from another middleware inside it.
+
+    The two lists then name the policies of both. The single values describe the one that refused, or has less left.
+    """
+    ours, theirs = _remaining(outer), _remaining(inner)
+    if theirs < math.inf and (status == 429 or theirs < ours):
+        return _without_single_values(outer) + inner
+    return outer + (_without_single_values(inner) if ours < math.inf else inner)
+
+
+def _remaining(fields: Fields) -> float:
+    with contextlib.suppress(KeyError, ValueError):
+        return int({name.lower(): value for name, value in fields}["ratelimit-remaining"])
+    return math.inf
+
+
+def _without_single_values(fields: Fields) -> Fields:
+    return [(name, value) for name, value in fields if name.lower() not in _SINGLE_VALUES]
 
 
 def _amount(amount: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping, Sequence
 from typing import Any
 
-from ._answer import Fields
+from ._answer import Fields, merge
 from ._async import AsyncClient, stopped_by_loss
 from ._gate import Answer, Cost, Gate, Key, Limit, Request, Skip, loss, text
 from ._model import PermitLost
@@ -57,8 +57,8 @@ class ASGIMiddleware:
             nonlocal began
             began = True
             if event["type"] in _OPENINGS:
-                own = list(event.get("headers", ()))
-                event = {**event, "headers": own + _encode(answer.beside(text(name) for name, _ in own))}
+                own = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in event.get("headers", ())]
+                event = {**event, "headers": _encode(merge(_lower(answer.fields), event.get("status", 101), own))}
             await send(event)
 
         if answer.hold is None:
@@ -84,8 +84,12 @@ class ASGIMiddleware:
         return Request(scope.get("method", "GET"), scope["path"], address, lambda name: [*values(name), ""][0], scope)
 
 
+def _lower(fields: Fields) -> Fields:
+    return [(name.lower(), value) for name, value in fields]
+
+
 def _encode(fields: Fields) -> list[tuple[bytes, bytes]]:
-    return [(name.lower().encode(), value.encode()) for name, value in fields]
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in fields]
 
 
 async def _refuse(scope: Scope, send: Send, answer: Answer) -> None:
@@ -93,5 +97,5 @@ async def _refuse(scope: Scope, send: Send, answer: Answer) -> None:
     if scope["type"] == "websocket" and kind not in (scope.get("extensions") or ()):
         return await send({"type": "websocket.close"})  # The server answers 403.
     fields, body = answer.plain_text()
-    await send({"type": f"{kind}.start", "status": answer.status, "headers": _encode(fields)})
+    await send({"type": f"{kind}.start", "status": answer.status, "headers": _encode(_lower(fields))})
     await send({"type": f"{kind}.body", "body": body})

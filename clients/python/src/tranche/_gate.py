@@ -57,13 +57,6 @@ class Answer:
         kind = [("Content-Type", "text/plain; charset=utf-8"), ("X-Content-Type-Options", "nosniff")]
         return [*self.fields, *kind, ("Content-Length", str(len(body)))], body
 
-    def beside(self, taken: Iterable[str]) -> Fields:
-        """The fields to add to a response that has these. Only the two lists may appear twice."""
-        single = {name.lower() for name in taken} - {"ratelimit", "ratelimit-policy"}
-        if "ratelimit-limit" in single:
-            single.add("ratelimit-reset")
-        return [(name, value) for name, value in self.fields if name.lower() not in single]
-
 
 def loss(hold: Hold) -> Answer:
     """The answer to a request that lost its permit before its response began."""

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
-from ._model import Error, Invalid
-from ._runtime import Runtime
+from ._model import Invalid
+from ._runtime import Runtime, SocketAddress
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Connection:
         self._runtime, self._pid, self._idle_since = runtime, os.getpid(), 0.0
         self._unread, self._received = bytearray(), 0
 
-    async def connect(self, address: tuple[str, int]) -> None:
+    async def connect(self, address: SocketAddress) -> None:
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             self.sock.connect(address)
@@ -139,7 +139,7 @@ class Pool:
 
     def __init__(self, runtime: Runtime, url: str, tls: ssl.SSLContext | None) -> None:
         try:
-            parts = urlsplit(url)
+            parts = urlsplit(str(url))
             self._port = parts.port or (443 if parts.scheme == "https" else 80)
             self._authority = parts.netloc.encode("idna").decode()
         except ValueError as error:
@@ -153,9 +153,7 @@ class Pool:
         self._idle: deque[Connection] = deque()
         self.closed = False
 
-    async def post(self, path: str, body: bytes, token: str | None, seconds: float) -> tuple[int, bytes]:
-        if token and not (token.isascii() and token.isprintable()):
-            raise Error("the token is not printable ASCII")
+    async def post(self, path: str, body: bytes, token: str, seconds: float) -> tuple[int, bytes]:
         head = f"POST {self._prefix}{path} HTTP/1.1\r\nHost: {self._authority}\r\nContent-Type: application/json\r\n"
         head += f"Authorization: Bearer {token}\r\n" if token else ""
         # Told when the caller gives up, the agent spends nothing on a call that is still waiting then.
@@ -201,7 +199,7 @@ class Pool:
                 failure = error
         raise failure
 
-    async def _open(self, sock: socket.socket, address: tuple[str, int], deadline: float) -> Connection:
+    async def _open(self, sock: socket.socket, address: SocketAddress, deadline: float) -> Connection:
         connection = Connection(self._runtime, sock, deadline)
         try:
             await connection.connect(address)

@@ -36,10 +36,11 @@ class Booking:
     async def debit(self, cost: int) -> Debit:
         if self._stated is not None:
             raise Invalid("the reservation is settled")
-        reply = await self._agent.spend("Debit", self._request(cost))
+        request = self._request(cost)
+        self._count(0)  # If this first debit is cancelled, the block still pays only for what it was granted.
+        reply = await self._agent.spend("Debit", request)
         debit = debit_of(reply)
-        with self._counting:
-            self._debited = (self._debited or 0) + debit.granted
+        self._count(debit.granted)
         if reply and reply.get("permitLost"):
             self.hold.lose("the agent no longer has it")
         return debit
@@ -59,6 +60,10 @@ class Booking:
         self._stated = next(known for known in (cost, self._stated, self._debited, self.cost) if known is not None)
         deadline = time.monotonic() + SETTLING_SECONDS
         await self._agent.runtime.finish(self._agent.deliver("Settle", self._request(self._stated), deadline))
+
+    def _count(self, granted: int) -> None:
+        with self._counting:
+            self._debited = (self._debited or 0) + granted
 
     def _request(self, cost: int) -> Message:
         return {"reservation": self.id, "cost": _wire.encode_cost(cost)}

@@ -14,7 +14,8 @@ from typing import Any, Protocol, TypeVar, cast
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, T]
-Address = tuple[socket.AddressFamily, socket.SocketKind, int, str, Any]
+SocketAddress = tuple[str | int | bytes, ...]
+Address = tuple[socket.AddressFamily, socket.SocketKind, int, str, SocketAddress]
 
 
 class Flag(Protocol):
@@ -101,7 +102,7 @@ class Tasks:
 
     def __init__(self) -> None:
         # A loop keeps only weak references to its tasks. The value says whether drain waits for one.
-        self._running: dict[asyncio.Task[Any], bool] = {}
+        self._running: dict[asyncio.Task[object], bool] = {}
 
     async def resolve(self, host: str, port: int, seconds: float) -> Sequence[Address]:
         with contextlib.suppress(socket.gaierror):

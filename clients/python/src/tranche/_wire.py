@@ -35,7 +35,7 @@ def _text(what: str, text: str) -> str:
 
 
 def encode_cost(cost: int) -> str:
-    if not isinstance(cost, int):
+    if not isinstance(cost, int) or isinstance(cost, bool):
         raise _invalid(f"a cost is an int, not {type(cost).__name__}")
     if not 0 <= cost <= MAX_COST:
         raise _invalid(f"the cost {cost} is outside 0 to 10^15")
@@ -43,10 +43,14 @@ def encode_cost(cost: int) -> str:
 
 
 def encode_budget(budget: Budget | Check) -> Message:
+    if not isinstance(budget, Budget | Check):
+        raise _invalid(f"a budget is a Budget(policy, key), not {type(budget).__name__}")
     return {"policy": _text("policy name", budget.policy), "key": _text("key", budget.key)}
 
 
 def encode_check(check: Check) -> Message:
+    if not isinstance(check, Check):
+        raise _invalid(f"a check is a Check(policy, key), not {type(check).__name__}")
     return {**encode_budget(check), "cost": encode_cost(check.cost)}
 
 
@@ -91,7 +95,7 @@ def decode_reply(status: int, body: bytes) -> Message:
         return reply
     code, message = reply.get("code"), str(reply.get("message", f"HTTP status {status} with {body[:100]!r}"))
     if code == "invalid_argument":
-        raise (NeedsPermit if "needs a permit" in message else Invalid)(f"{code}: {message}")
+        raise (NeedsPermit if "needs a permit" in message else Invalid)(message)
     if code == "not_found":
         raise NotFound(message)
     # Waiting does not cure a wrong URL or token, or the agent's bound on reservations and permits.

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from http import HTTPStatus
-from typing import Any
+from types import TracebackType
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from ._answer import Fields
+from ._answer import Fields, merge
 from ._blocking import Client
 from ._gate import Cost, Gate, Key, Limit, Request, Skip, text
 from ._permit import Hold
 from ._runtime import block
+
+ExcInfo = tuple[type[BaseException], BaseException, TracebackType] | tuple[None, None, None]
 
 
 class WSGIMiddleware:
@@ -43,8 +45,8 @@ class WSGIMiddleware:
             start_response(f"{answer.status} {HTTPStatus(answer.status).phrase}", fields)
             return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
 
-        def start_with_fields(status: str, own: Fields, exc_info: Any = None, /) -> Callable[[bytes], object]:
-            return start_response(status, own + answer.beside(name for name, _ in own), exc_info)
+        def start_with_fields(status: str, own: Fields, exc_info: ExcInfo | None = None) -> Callable[[bytes], object]:
+            return start_response(status, merge(answer.fields, int(status[:3]), list(own)), exc_info)
 
         if answer.hold is None:
             return self.app(environ, start_with_fields)
