@@ -172,6 +172,9 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 	}
 	switch s.told = r.Seat.Settled; reply.Outcome {
 	case coordinator.Served:
+		if s.mayBeInNewRoster(env, reply) {
+			return s.leave()
+		}
 	case coordinator.Retired:
 		return s.leave()
 	default:
@@ -200,6 +203,18 @@ func (s *Sitter) Accept(env *SeatEnv, r *coordinator.StockRequest, reply *coordi
 	}
 	s.read = chore.length
 	return s.begin(chore)
+}
+
+// mayBeInNewRoster reports whether the seat's count of recalls may be from a roster that is gone. A new
+// roster normally retires the seat, but a late copy of the seat's first request can enrol it again.
+//
+// A roster is forgotten only a refill after its seats have lapsed. One that follows a fence begins
+// after they have lapsed, and pauses every key for longer than a refill, or gives no share.
+func (s *Sitter) mayBeInNewRoster(env *SeatEnv, reply *coordinator.StockReply) bool {
+	if s.read == 0 || env.Now < s.until {
+		return false
+	}
+	return reply.PauseMs > 0 || reply.Seat.Share == 0 || env.Now.Sub(s.until) >= clock.Shrink(env.Policy.Refill())
 }
 
 // Idle reports whether the sitter has no seat and nothing to forget.
