@@ -60,7 +60,10 @@ func (b *budget) pay(c *charge) (stillOwed bool) {
 	return b.owed > 0
 }
 
-func (c *charge) countPaid() { c.Limiter.counts.admitted.Add(c.taken.Receipt.Taken) }
+func (c *charge) countPaid() {
+	c.Limiter.counts.admitted.Add(c.taken.Receipt.Taken)
+	c.keepAllBut(0)
+}
 
 func (b *budget) forgive() { b.settlement.Shortfall, b.owed = b.settlement.Shortfall+b.owed, 0 }
 

@@ -24,6 +24,8 @@ type charge struct {
 	overdrawn int64
 	window    coordinator.Window
 	incurred  bool
+	// reserved leaves it open to be undone until it is settled. Once it is kept, it is never undone.
+	reserved, kept bool
 	// avoidsAllowance has the cost leased.
 	avoidsAllowance bool
 	// caps has a charge under the hidden policy for each of the tenant's capped nodes.
@@ -98,6 +100,16 @@ func (c *charge) undo(ctx context.Context, amount int64) int64 {
 	return c.taken.Undo(amount)
 }
 
+// keepAllBut ends the time in which a bucket's or a sliding window's charge can be undone, and
+// lets [Limiter.Refund] give it back instead, less an amount that has been.
+func (c *charge) keepAllBut(undone int64) {
+	amount := c.taken.Receipt.Taken - undone
+	if stock, able := c.taken.Payer.(meter.StockPayer); able && amount > 0 && c.state.Algorithm != Concurrency {
+		c.kept = true
+		stock.Keep(c.taken.Key, c.taken.Receipt, amount)
+	}
+}
+
 // expectRefunds tells the payers that a reservation on the charge opened (+1) or ended (-1).
 func (c *charge) expectRefunds(change int32) {
 	c.taken.ExpectRefunds(change)
@@ -118,7 +130,7 @@ func (c *charge) cutTo(ctx context.Context, keep int64) (back int64) {
 		c.Limiter.group.uplink.RefundOverdraft(ctx, c.overdraft(extra))
 	}
 	extra := c.taken.Receipt.Taken - keep
-	if extra <= 0 {
+	if extra <= 0 || c.kept {
 		return 0
 	}
 	unseen := c.taken
@@ -184,5 +196,8 @@ func (c *charge) record() {
 	}
 	if c.state.Observer != nil {
 		c.state.Observer(Event{Policy: c.state.Name, Key: c.Key, Cost: c.Cost, Decision: c.decision, Incurred: c.incurred})
+	}
+	if !c.reserved {
+		c.keepAllBut(0)
 	}
 }

@@ -38,7 +38,7 @@ func Collect(ctx context.Context, checks []Check) ([]Payment, error) {
 	return payAll(ctx, checks, func(c *charge) {
 		c.decision = c.describe()
 		c.cutCaps(c.taken.Receipt.Taken)
-		c.Limiter.counts.admitted.Add(c.taken.Receipt.Taken)
+		c.countPaid()
 	})
 }
 

@@ -46,6 +46,7 @@ func (l *localRecord) settle(ctx context.Context, total int64, conclude func(boo
 	for i := range r.budgets {
 		if b := &r.budgets[i]; !b.Limiter.group.uplink.Stopped() {
 			b.settlement.Refunded = b.undo(ctx, max(r.cost-total, 0))
+			b.keepAllBut(max(r.cost-total, 0))
 		}
 	}
 	conclude(true)

@@ -213,7 +213,7 @@ func (c *charge) describeStock(credit *booking.Credit) (handedOver <-chan struct
 		return nil
 	}
 	credit.Way = booking.ByIssuer
-	return c.taken.Payer.(meter.Disowner).HandOver(c.taken.Key)
+	return c.taken.Payer.(meter.StockPayer).HandOver(c.taken.Key)
 }
 
 // awaitHandOver gives the ledger one time-out. The issuer's duty notes a hand-over that comes later.
@@ -248,6 +248,9 @@ func newHolderID() coordinator.HolderID { return coordinator.HolderID(mathrand.U
 
 // collect gives back what only the issuer can, and tells its meters of the rest.
 func (own *issued) collect(ctx context.Context, s *stored) {
+	for i := range own.budgets {
+		own.budgets[i].keepAllBut(s.Unused())
+	}
 	for i := range own.receipts {
 		r, refunded := &own.receipts[i], int64(0)
 		c := &s.Credits[r.credit]
@@ -255,9 +258,6 @@ func (own *issued) collect(ctx context.Context, s *stored) {
 			refunded = s.Refund(c)
 		}
 		if r.redeem(refunded, s.CollectedBy > booking.Issuer); refunded > 0 {
-			if stock, able := r.Payer.(meter.Disowner); able {
-				stock.Disown(r.Key, r.Receipt, refunded)
-			}
 			r.ExpectRefunds(-1)
 			r.Receipt.Taken = 0
 		}

@@ -38,7 +38,8 @@ func (l *Limiter) Debit(ctx context.Context, key string, cost int64) (granted in
 }
 
 // Refund makes up to cost available again, and returns how much. It is never more
-// than this process has spent on the key, and has yet to get back.
+// than this process has spent on the key, and has yet to get back. Under a bucket or a
+// sliding window it leaves open reservations alone, as Settle refunds those.
 func (l *Limiter) Refund(key string, cost int64) (int64, error) {
 	if err := l.accepts(key, cost); err != nil {
 		return 0, err
@@ -98,6 +99,7 @@ func (l *Limiter) Reserve(ctx context.Context, estimate Estimate) (Reservation, 
 	defer beginTransaction(checks).end()
 	charges := newCharges(checks)
 	for i := range budgets {
+		charges[i].reserved = true
 		if err := charges[i].state.refusePermit(cost); err != nil {
 			return Reservation{}, err
 		}

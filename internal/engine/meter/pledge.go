@@ -22,11 +22,11 @@ type Rebater interface {
 	Rebate(key string, window coordinator.Window, amount int64)
 }
 
-// Disowner is a payer whose ledger takes a refund from any process.
-type Disowner interface {
+// StockPayer is the payer of a bucket or a sliding window, whose ledger takes a refund from any process.
+type StockPayer interface {
 	// HandOver sends the ledger all that this process has spent of a key by itself. The channel is
 	// closed once the ledger has it, which may be never.
 	HandOver(key string) <-chan struct{}
-	// Disown takes what another process has refunded of a receipt off what this one may refund.
-	Disown(key string, receipt check.Receipt, amount int64)
+	// Keep says that an amount of a receipt will never be undone. Only then can [Meter.Refund] give it back.
+	Keep(key string, receipt check.Receipt, amount int64)
 }

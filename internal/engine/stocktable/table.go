@@ -171,7 +171,7 @@ func (t *Table) Undo(key string, receipt check.Receipt, amount int64) int64 {
 	return undone
 }
 
-// HandOver implements [meter.Disowner].
+// HandOver implements [meter.StockPayer].
 func (t *Table) HandOver(key string) <-chan struct{} {
 	if t.closed.Load() {
 		return nil
@@ -181,11 +181,21 @@ func (t *Table) HandOver(key string) <-chan struct{} {
 	return e.holder.HandOver(env)
 }
 
-// Disown implements [meter.Disowner].
-func (t *Table) Disown(key string, receipt check.Receipt, amount int64) {
+// Keep implements [meter.StockPayer].
+func (t *Table) Keep(key string, receipt check.Receipt, amount int64) {
 	if e, found := t.entries.Load(key); found {
-		e.step(func(env *part.Env) { e.holder.Disown(env, receipt, amount) })
+		e.mu.Lock()
+		if found = e.flags&counted != 0; found {
+			e.holder.Keep(receipt, amount, t.memory)
+		}
+		if e.mu.Unlock(); found {
+			return
+		}
 	}
+	// The key left memory while the receipt was open.
+	e, env := t.lockKey(key, true)
+	e.holder.Keep(receipt, amount, t.memory)
+	e.unlock(env, true)
 }
 
 // ExpectRefunds implements [meter.Payer]. The ledger takes a refund from any holder.

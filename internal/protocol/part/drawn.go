@@ -98,7 +98,7 @@ func (h *Holder) Drawn(env *Env, call *Call, reply *coordinator.StockReply) (adm
 		}
 		d.ownAmount, d.perNs = min(d.ownAmount+call.Cost, coordinator.MaxLimit), env.perNs(reply.Pool, reply.RefillUs)
 	}
-	h.noteSpent(call.Cost, env.Now, memory)
+	h.refundable.noteAdmission(env.Now)
 	call.Verdict.Receipt = check.Receipt{Taken: call.Cost, At: env.Now, From: check.FromEscrow}
 	h.wholeAt = max(h.wholeAt, d.fallsTo(0, d.perNs))
 	h.conclude(env, call, check.Admitted)

@@ -12,10 +12,9 @@ import (
 type Holder struct {
 	// owed is what this process must answer for: all that it admitted by itself, until the
 	// credit comes back or the debt is handed to the ledger.
-	owed debt
-	// spent is what may still be refunded. Its time is that of the last admission.
-	spent  debt
-	demand demand
+	owed       debt
+	refundable refundable
+	demand     demand
 
 	// allowance is the seat's part, or 0 if the escrow counts it. usable is that plus the leased part.
 	// A bucket's debt drains at perNs. Since steadyAt that rate has not changed, and no debt has left.
@@ -45,19 +44,11 @@ func (h *Holder) Admit(now clock.Mono, cost int64, seatUntil clock.Mono, memory 
 	}
 	h.demand.note(now, cost)
 	h.owed.add(cost, now, memory)
-	h.noteSpent(cost, now, memory)
+	h.refundable.add(cost, now, check.FromHolder, memory)
 	return h.elsewhere + h.unspent(), max(h.wholeAt, h.owed.fallsTo(0, h.perNs)), true
 }
 
 func (h *Holder) unspent() int64 { return h.usable - h.owed.Amount }
-
-func (h *Holder) noteSpent(cost int64, at clock.Mono, memory time.Duration) {
-	if memory > 0 {
-		h.spent.advance(max(at, h.spent.at), 0)
-	}
-	h.spent.at = max(h.spent.at, at)
-	h.spent.add(cost, at, memory)
-}
 
 // CatchUp begins a step.
 func (h *Holder) CatchUp(env *Env) {
@@ -71,7 +62,7 @@ func (h *Holder) CatchUp(env *Env) {
 	h.owed.advance(env.Now, h.perNs)
 	h.demand.fade(env.Now)
 	h.resize(env)
-	h.ageSpent(env)
+	h.refundable.age(env)
 	h.ageDrawn(env)
 	if h.lease != nil {
 		h.serveWaiting(env)
@@ -101,24 +92,11 @@ func (h *Holder) resize(env *Env) {
 	}
 }
 
-func (h *Holder) ageSpent(env *Env) {
-	switch {
-	case env.is(coordinator.SlidingWindow):
-		last := h.spent.at
-		h.spent.advance(env.Now, 0)
-		h.spent.at = last
-	case env.Now.Sub(h.spent.at) >= env.refill():
-		h.spent.Amount = 0
-	default:
-		h.spent.Amount = min(h.spent.Amount, env.Size)
-	}
-}
-
 // spend admits a cost from this process's own part.
 func (h *Holder) spend(env *Env, cost int64) check.Receipt {
 	if cost > 0 {
 		h.owed.add(cost, env.Now, env.Policy.Memory())
-		h.noteSpent(cost, env.Now, env.Policy.Memory())
+		h.refundable.noteAdmission(env.Now)
 	}
 	return check.Receipt{Taken: cost, At: env.Now}
 }
@@ -164,7 +142,7 @@ func (h *Holder) Empty() bool { return h.lease == nil && h.drawn == nil && h.owe
 
 // Finished reports whether the driver should forget the holder. One that is empty stays, unless
 // it is leaving, for as long as [Holder.Refund] could return anything.
-func (h *Holder) Finished(env *Env) bool { return h.Empty() && (env.Leaving || h.spent.Amount == 0) }
+func (h *Holder) Finished(env *Env) bool { return h.Empty() && (env.Leaving || h.refundable.empty()) }
 
 // LastCall is when the key was last called.
 func (h *Holder) LastCall() clock.Mono { return h.demand.lastCall }

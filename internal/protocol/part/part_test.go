@@ -188,6 +188,7 @@ func TestASlidingRefundOfADrawnCallStaysOutOfTheLedger(t *testing.T) {
 		t.Fatalf("the call's outcome is %v, want a draw", outcome)
 	}
 	h.Drawn(env, &call, &coordinator.StockReply{Charged: 3, Pool: 10, Debts: []coordinator.Debt{{Amount: 3}}})
+	h.Keep(call.Verdict.Receipt, 3, env.Policy.Memory())
 	if refunded := h.Refund(env, 2); refunded != 2 {
 		t.Fatalf("%d of 2 were refunded", refunded)
 	}

@@ -3,6 +3,7 @@ package part
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/tranche/tranche/coordinator"
 	"github.com/tranche/tranche/internal/protocol/check"
@@ -26,7 +27,6 @@ func (h *Holder) Undo(env *Env, receipt check.Receipt, amount int64) int64 {
 	if memory > 0 && env.Now >= receipt.At.Add(env.Policy.Window) {
 		return 0
 	}
-	h.spent.remove(amount, receipt.At, memory)
 	rest := refund{Receipt: receipt}
 	if rest.Taken = amount; receipt.From == check.FromEscrow && h.drawn != nil {
 		rest.Taken -= h.drawn.undo(amount, receipt.At, memory)
@@ -59,11 +59,10 @@ func (h *Holder) HandOver(env *Env) <-chan struct{} {
 	return l.handOver
 }
 
-// Disown keeps [Holder.Refund] from giving back what another process has refunded of a receipt.
-func (h *Holder) Disown(env *Env, receipt check.Receipt, amount int64) {
-	if memory := env.Policy.Memory(); memory == 0 || env.Now < receipt.At.Add(env.Policy.Window) {
-		h.spent.remove(amount, receipt.At, memory)
-	}
+// Keep lets [Holder.Refund] give back an amount of a receipt that will never be undone. It needs
+// no other step. memory is [Policy.Memory].
+func (h *Holder) Keep(receipt check.Receipt, amount int64, memory time.Duration) {
+	h.refundable.add(amount, receipt.At, receipt.From, memory)
 }
 
 // undoInBucket takes what it can of a refund off the holder's own debt. An admission that
@@ -72,7 +71,7 @@ func (h *Holder) Disown(env *Env, receipt check.Receipt, amount int64) {
 func (h *Holder) undoInBucket(env *Env, r *refund) {
 	regained, onlyHere := 0.0, r.Unseen && r.From == check.FromHolder && r.At >= h.steadyAt
 	if onlyHere {
-		regained = float64(h.spent.at-r.At) * h.perNs
+		regained = float64(h.refundable.admittedAt-r.At) * h.perNs
 	} else if r.Unseen {
 		regained = regainedBy(env, r.At, env.Now)
 	}
@@ -90,26 +89,26 @@ func (h *Holder) undoInBucket(env *Env, r *refund) {
 	}
 }
 
-// Refund gives back up to amount of what this process lately admitted, newest first.
+// Refund gives back up to amount of what this process lately admitted and kept, newest first.
 func (h *Holder) Refund(env *Env, amount int64) (refunded int64) {
+	r := &h.refundable
 	if env.is(coordinator.TokenBucket) {
-		return h.Undo(env, check.Receipt{Taken: h.spent.Amount, At: env.Now}, amount)
+		// Drawn credit goes first, as the ledger may have no debt from which to take it.
+		refunded = h.Undo(env, check.Receipt{Taken: r.amount, At: env.Now, From: check.FromEscrow}, amount)
+		r.amount -= refunded
+		return refunded
 	}
 	memory := env.Policy.Memory()
-	for refunded < amount && len(h.spent.ticks) > 0 {
-		last := h.spent.ticks[len(h.spent.ticks)-1]
-		receipt := check.Receipt{Taken: last.amount, At: last.backAt.Add(-memory - memory/ticksPerWindow)}
-		if h.drawn != nil {
-			// The ledger has no debt for what the escrow counted, and would take off a later call's.
-			if index, found := h.drawn.find(last.backAt); found {
-				receipt.Taken, receipt.From = min(last.amount, h.drawn.ticks[index].amount), check.FromEscrow
-			}
-		}
-		undone := h.Undo(env, receipt, amount-refunded)
+	for refunded < amount && len(r.batches) > 0 {
+		last := &r.batches[len(r.batches)-1]
+		earliest := last.backAt.Add(-memory - memory/ticksPerWindow)
+		undone := h.Undo(env, check.Receipt{Taken: last.amount, At: earliest, From: last.from}, amount-refunded)
 		if undone == 0 {
 			break
 		}
-		refunded += undone
+		if refunded, last.amount = refunded+undone, last.amount-undone; last.amount == 0 {
+			r.batches = r.batches[:len(r.batches)-1]
+		}
 	}
 	return refunded
 }

@@ -61,7 +61,7 @@ func (h *Holder) serveCharged(env *Env, charged int64, askedAt clock.Mono) int64
 			*receipt = check.Receipt{At: askedAt, From: check.FromPool}
 		}
 		call.Verdict.Receipt.Taken, charged = call.Verdict.Receipt.Taken+taken, charged-taken
-		if h.noteSpent(taken, askedAt, env.Policy.Memory()); call.unpaid() > 0 {
+		if h.refundable.noteAdmission(askedAt); call.unpaid() > 0 {
 			return false
 		}
 		h.conclude(env, call, check.Admitted)
