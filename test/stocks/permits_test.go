@@ -37,7 +37,7 @@ func (w *world) work(a *agent, key string, cost int64, lasts time.Duration, dies
 		}
 		call.HeldUntil = now.Add(renewed.ExpiresIn)
 	}
-	w.record(key, call)
+	w.record(a, key, call)
 	return call.HeldUntil.Sub(call.Ended), decision
 }
 

@@ -1,19 +1,17 @@
 package stocks
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/tranche/tranche/coordinator"
-	"github.com/tranche/tranche/coordinator/memcoord"
 	"github.com/tranche/tranche/federate"
-	"github.com/tranche/tranche/internal/ideal"
 	"github.com/tranche/tranche/internal/testkit/tier"
 	"github.com/tranche/tranche/regional"
 )
@@ -53,72 +51,14 @@ func seededWorld(t *testing.T, seed uint64, configs ...federate.Config) *world {
 	return newWorld(t, seed, config, escrows...)
 }
 
-// callAtRandom makes one call of any kind.
-func (w *world) callAtRandom(a *agent, key string) {
-	ctx, size := w.t.Context(), w.rule().Stock()
-	cost, kind := int64(1), w.float()
-	if w.smallCosts {
-		size /= 100
-	}
-	if w.float() < 0.15 {
-		cost += int64(w.float() * w.float() * float64(size))
-	}
-	call := ideal.Call{Began: time.Now()}
-	switch {
-	case w.config.Algorithm == federate.Concurrency:
-		w.work(a, key, cost, w.upTo(2*w.config.TTL), kind < 0.05)
-	case kind < 0.1:
-		call.Cost, _, _ = a.Debit(ctx, key, cost)
-		call.Ended = time.Now()
-	case kind < 0.2:
-		reservation, err := a.Reserve(ctx, federate.Estimate{Key: key, Cost: cost})
-		if err != nil || reservation.ID == "" {
-			return
-		}
-		call.Cost, call.Ended = cost, time.Now()
-		time.Sleep(w.upTo(2 * time.Second))
-		refund := ideal.Refund{Began: time.Now()}
-		settlement, _ := a.Settle(ctx, reservation.ID, int64(w.float()*float64(cost)))
-		// A refund reaches the ledger in the background, once the link lets it.
-		refund.Amount, refund.Ended = settlement.Refunded, time.Now().Add(3*time.Second)
-		call.Refunds = append(call.Refunds, refund)
-	case kind < 0.3:
-		refuser := federate.Check{Limiter: a.refuser(w), Key: key, Cost: 1}
-		if allowed, _, _ := federate.CheckAll(ctx, []federate.Check{{Limiter: a.Limiter, Key: key, Cost: cost}, refuser}); allowed {
-			w.t.Error("a limit of 0 admitted a call")
-		}
-	case kind < 0.35:
-		impatient, cancel := context.WithTimeout(ctx, w.upTo(2*roundTrip))
-		defer cancel()
-		if decision, _ := a.Check(impatient, key, cost); decision.Allowed {
-			call.Cost, call.Ended = cost, time.Now()
-		}
-	default:
-		w.check(a, key, cost)
-	}
-	if call.Cost > 0 {
-		w.record(key, call)
-	}
-}
-
-// refuser returns a limiter in the agent's group that denies every call, after a trip.
-func (a *agent) refuser(w *world) *federate.Limiter {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if l := a.Group().Limiter("refuser"); l != nil {
-		return l
-	}
-	l, err := a.Group().Set(federate.Config{Name: "refuser", Window: time.Hour, Mode: federate.Strict})
-	if err != nil {
-		return nil // The agent has stopped, and CheckAll refuses the check.
-	}
-	return l
-}
-
 // storm makes calls in waves, while fault is called now and then.
 func (w *world) storm(lasts time.Duration, perSecond float64, fault func(index int)) {
 	end := time.Now().Add(lasts)
 	for rank, key := range propertyKeys {
+		mix := callMix{large: 0.15, most: w.rule().Stock(), odd: 0.35, kinds: w.someKinds(0.4)}
+		if w.smallCosts {
+			mix.most, mix.kinds = mix.most/100, w.someKinds(0.8)
+		}
 		w.running.Go(func() {
 			for time.Now().Before(end) {
 				rate, only := perSecond*6*w.float()/float64(1+8*rank), w.float()
@@ -128,15 +68,26 @@ func (w *world) storm(lasts time.Duration, perSecond float64, fault func(index i
 						place = w.float()
 					}
 					a := w.agentAt(int(place * 2 * float64(len(w.agents))))
-					w.running.Go(func() { w.callAtRandom(a, key) })
+					w.running.Go(func() { w.callAtRandom(a, key, mix) })
 					time.Sleep(min(w.poisson(rate), time.Second))
 				}
 				time.Sleep(min(time.Duration(w.float()*float64(w.upTo(2*w.refill()))), 5*time.Second))
 			}
 		})
 	}
+	w.disturb(end, fault)
+}
+
+// disturb calls fault now and then until a time, mends the links, and waits for the callers.
+func (w *world) disturb(end time.Time, fault func(index int)) {
 	for time.Now().Before(end) {
-		time.Sleep(w.upTo(3 * time.Second))
+		pause := w.upTo(3 * time.Second)
+		for _, a := range w.agents {
+			if a.link.cut.Load() || a.link.lossy.Load() {
+				w.troubles = append(w.troubles, trouble{a, time.Now(), time.Now().Add(pause)})
+			}
+		}
+		time.Sleep(pause)
 		fault(int(w.float() * float64(len(w.agents))))
 	}
 	for _, a := range w.agents {
@@ -151,6 +102,8 @@ func (w *world) agentAt(index int) *agent {
 	defer w.mu.Unlock()
 	return w.agents[index%len(w.agents)]
 }
+
+func (w *world) anyAgent() *agent { return w.agentAt(int(w.float() * 600)) }
 
 // replace starts an agent in another's place. The old one is killed, or stops gracefully.
 func (w *world) replace(index int, killed bool) {
@@ -170,19 +123,21 @@ func TestTheBoundHoldsThroughEveryFault(t *testing.T) {
 	})
 }
 
+func (w *world) anyFault(index int) {
+	switch a, fault := w.agents[index], w.float(); {
+	case fault < 0.3:
+		a.link.lossy.Store(!a.link.lossy.Load())
+	case fault < 0.55:
+		a.link.cut.Store(!a.link.cut.Load())
+	case fault < 0.8:
+		w.replace(index, fault < 0.7)
+	case fault < 0.85:
+		w.loseStore()
+	}
+}
+
 func (w *world) weatherEveryFault() {
-	w.storm(25*time.Second, 12, func(index int) {
-		switch a, fault := w.agents[index], w.float(); {
-		case fault < 0.3:
-			a.link.lossy.Store(!a.link.lossy.Load())
-		case fault < 0.55:
-			a.link.cut.Store(!a.link.cut.Load())
-		case fault < 0.8:
-			w.replace(index, fault < 0.7)
-		case fault < 0.85:
-			w.store.Store(memcoord.New())
-		}
-	})
+	w.storm(20*time.Second, 12, w.anyFault)
 	// All that any fault cost is back after a fence, a lease and a refill, and the seats' pause.
 	time.Sleep(2*w.refill() + 20*time.Second)
 	for _, key := range propertyKeys {
@@ -204,6 +159,68 @@ func (w *world) wantWholeStock(key string) {
 	}
 }
 
+// A refund that takes off the wrong call's debt leaves the right total, until one of the two comes back.
+// So each key here has a short life: calls of every kind, and then a caller that takes all credit as it returns.
+func TestARefundFreesOnlyItsOwnCredit(t *testing.T) {
+	eachSeed(t, func(t *testing.T, seed uint64) {
+		w := seededWorld(t, seed, sliding(60, 2*time.Second), sliding(120, 3*time.Second), sliding(24, 2*time.Second), bucket(30, 60))
+		if seed%5 == 0 {
+			w.drainKeys(w.anyFault)
+		} else {
+			w.drainKeysWithNoFault()
+		}
+	})
+}
+
+func (w *world) drainKeysWithNoFault() { w.drainKeys(func(int) {}) }
+
+func (w *world) drainKeys(fault func(index int)) {
+	const keys, apart = 10, 500 * time.Millisecond
+	w.seat()
+	for i := range keys {
+		w.running.Go(func() {
+			time.Sleep(time.Duration(i) * apart)
+			w.mixCalls(fmt.Sprint("key ", i))
+			w.takeAllThatReturns(fmt.Sprint("key ", i))
+		})
+	}
+	w.disturb(time.Now().Add(keys*apart), fault)
+	w.judge()
+}
+
+// mixCalls is quiet and shorter than a refill, so that allowances pay, or keeps the key at its
+// limit, or undoes large debits. Most of its calls are at one agent.
+func (w *world) mixCalls(key string) {
+	size, favourite := w.rule().Stock(), w.anyAgent()
+	limit := float64(size) / w.refill().Seconds()
+	mix := callMix{large: 0.6 * w.float(), most: size / 3, odd: 0.3 + 0.6*w.float(), kinds: w.someKinds(0.25)}
+	rate, lasts := 3+10*w.float(), w.refill()*3/4
+	elsewhere := 0.4
+	switch shape := w.float(); {
+	case shape < 0.3:
+		mix.large, mix.odd = 0.05*w.float(), 0.15*w.float()
+		rate, lasts = limit*(0.7+2*w.float()), w.refill()/2+w.upTo(2*w.refill())
+	case shape < 0.6:
+		// A debit that the pool cannot finish is finished by credit that comes back to the agent meanwhile.
+		mix = callMix{odd: 0.3, kinds: []func(*agent, string, int64){w.refund, w.refund, w.refund, w.checkWithARefusal, w.debitAndGiveUp}}
+		rate, lasts, elsewhere = 15+limit*w.float()/2, w.refill()+w.upTo(w.refill()), 0.1
+	}
+	for end := time.Now().Add(lasts); time.Now().Before(end); time.Sleep(w.poisson(rate)) {
+		a := favourite
+		if w.float() < elsewhere {
+			a = w.anyAgent()
+		}
+		w.running.Go(func() { w.callAtRandom(a, key, mix) })
+	}
+}
+
+func (w *world) takeAllThatReturns(key string) {
+	a := w.anyAgent()
+	for end := time.Now().Add(w.refill() * 5 / 4); time.Now().Before(end); time.Sleep(roundTrip / 2) {
+		w.debit(a, key, w.rule().Stock())
+	}
+}
+
 // Nothing comes back within these tests, so every credit must be either admitted or still there.
 func TestNoCreditIsLostThroughReloadsAndGracefulStops(t *testing.T) {
 	const year = 365 * 24 * time.Hour
@@ -222,7 +239,8 @@ func (w *world) accountForEveryCredit() {
 			w.t.Error(err)
 		}
 	})
-	time.Sleep(3 * time.Second)
+	time.Sleep(8 * time.Second)
+	w.assignRefunds()
 	for _, key := range propertyKeys {
 		want := w.config.Limit - w.spent(key)
 		slack := int64(0)
@@ -237,13 +255,21 @@ func (w *world) accountForEveryCredit() {
 
 func TestThePropertiesCatchPlantedFaults(t *testing.T) {
 	forgetDebts := func(r *coordinator.StockRequest) { r.Debts = nil }
+	postdateRefunds := func(r *coordinator.StockRequest) {
+		r.Refunds = slices.Clone(r.Refunds)
+		for i := range r.Refunds {
+			r.Refunds[i].BackAtMs += 500
+		}
+	}
 	for name, c := range map[string]struct {
 		config   federate.Config
 		property func(*world)
 		tamper   func(*coordinator.StockRequest)
 		want     string
 	}{
-		"a part comes back without its debt": {bucket(10, 10), (*world).weatherEveryFault, forgetDebts, "where the bound is"},
+		"a part comes back without its debt": {bucket(30, 60), (*world).drainKeysWithNoFault, forgetDebts, "where the bound is"},
+		"a refund takes a later call's debt": {sliding(60, 2*time.Second), (*world).drainKeysWithNoFault, postdateRefunds, "where the bound is"},
+		"a refund comes without its debt":    {sliding(60, 2*time.Second), (*world).drainKeysWithNoFault, forgetDebts, "owes the ledger"},
 		"a permit's part is taken back": {
 			permits(6, time.Second), (*world).weatherEveryFault, func(r *coordinator.StockRequest) { r.Hold, r.Spare = 0, 0 }, "where the bound is",
 		},
@@ -257,18 +283,20 @@ func TestThePropertiesCatchPlantedFaults(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			caught := false
-			for seed := uint64(1); seed <= 20 && !caught; seed++ {
+			var caught atomic.Bool
+			for seed := uint64(1); seed <= 20 && !caught.Load(); seed++ {
 				synctest.Test(t, func(t *testing.T) {
 					w := newWorld(t, seed, c.config)
 					w.missed = func(format string, args ...any) {
-						caught = caught || strings.Contains(fmt.Sprintf(format, args...), c.want)
+						if strings.Contains(fmt.Sprintf(format, args...), c.want) {
+							caught.Store(true)
+						}
 					}
 					w.tamper.Store(&c.tamper)
 					c.property(w)
 				})
 			}
-			if !caught {
+			if !caught.Load() {
 				t.Errorf("no seed reported %q", c.want)
 			}
 		})

@@ -38,8 +38,6 @@ func (w *world) poisson(perSecond float64) time.Duration {
 	return time.Duration(-math.Log(1-w.float()) / perSecond * float64(time.Second))
 }
 
-func (w *world) anyAgent() *agent { return w.agents[int(w.float()*float64(len(w.agents)))] }
-
 func TestNearlyAllOfAnIdealLimitersCallsAreAdmitted(t *testing.T) {
 	loads := map[string]func(w *world, rate float64) func() (time.Duration, *agent){
 		"even": func(w *world, rate float64) func() (time.Duration, *agent) {

@@ -32,23 +32,41 @@ type world struct {
 	// tamper, if set, changes each request on its way to the store. missed reports a broken property.
 	tamper atomic.Pointer[func(*coordinator.StockRequest)]
 	missed func(format string, args ...any)
+	// troubles are in order of time.
+	troubles []trouble
 	// running counts the callers and the late messages.
 	running sync.WaitGroup
 
 	mu       sync.Mutex
 	random   *rand.Rand
-	admitted map[string][]ideal.Call
+	admitted map[string][]admission
+	// byKey has the refunds that named no call, until assignRefunds gives them one.
+	byKey []keyRefund
+	// debts has refunds too, as negative amounts.
+	debts   map[account][]coordinator.Debt
+	audited map[step]bool
 }
 
 type agent struct {
 	*federate.Limiter
 	link   *link
 	escrow regional.RegionalEscrow
+	// refuser is in the same group. It denies every call, after a trip.
+	refuser *federate.Limiter
+	// far is made when it is first needed. The world's lock guards it.
+	far *federate.Limiter
+}
+
+// admission is a call, and the agent that admitted it.
+type admission struct {
+	ideal.Call
+	by *agent
 }
 
 // newWorld must be called in a synctest bubble. Each of escrows is an agent's, or nil.
 func newWorld(t *testing.T, seed uint64, config federate.Config, escrows ...regional.RegionalEscrow) *world {
-	w := &world{t: t, missed: t.Errorf, config: config, random: rand.New(rand.NewPCG(seed, 1)), admitted: map[string][]ideal.Call{}}
+	w := &world{t: t, missed: t.Errorf, config: config, random: rand.New(rand.NewPCG(seed, 1)), admitted: map[string][]admission{}}
+	w.debts, w.audited = map[account][]coordinator.Debt{}, map[step]bool{}
 	w.store.Store(memcoord.New())
 	if escrows == nil {
 		escrows = make([]regional.RegionalEscrow, 3)
@@ -61,7 +79,7 @@ func newWorld(t *testing.T, seed uint64, config federate.Config, escrows ...regi
 }
 
 func (w *world) start(escrow regional.RegionalEscrow) *agent {
-	config, l := w.config, &link{world: w}
+	config, l := w.config, &link{world: w, escrow: escrow}
 	config.Escrow, config.Region = escrow, fmt.Sprint("region-", len(w.agents))
 	limiter, err := federate.New(l, config)
 	if err != nil {
@@ -71,7 +89,12 @@ func (w *world) start(escrow regional.RegionalEscrow) *agent {
 		_ = limiter.Close()
 		w.running.Wait()
 	})
-	return &agent{limiter, l, escrow}
+	// Set would wait on a lock while the agent closes, and that stops fake time. So it is called now.
+	refuser, err := limiter.Group().Set(federate.Config{Name: "refuser", Window: time.Hour, Mode: federate.Strict})
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return &agent{Limiter: limiter, refuser: refuser, link: l, escrow: escrow}
 }
 
 func (w *world) float() float64 {
@@ -97,10 +120,12 @@ func (w *world) refill() time.Duration {
 	return time.Duration(float64(w.config.Window) * float64(w.rule().Stock()) / float64(w.config.Limit))
 }
 
-func (w *world) record(key string, call ideal.Call) {
+func (w *world) record(a *agent, key string, call ideal.Call) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.admitted[key] = append(w.admitted[key], call)
+	if call.Cost > 0 {
+		w.admitted[key] = append(w.admitted[key], admission{call, a})
+	}
 }
 
 func (w *world) check(a *agent, key string, cost int64) federate.Decision {
@@ -112,8 +137,8 @@ func (w *world) check(a *agent, key string, cost int64) federate.Decision {
 	if decision.Remaining < 0 || decision.Remaining > decision.Limit {
 		w.t.Errorf("remaining is outside the limit: %+v", decision)
 	}
-	if decision.Allowed && cost > 0 {
-		w.record(key, ideal.Call{Began: began, Ended: time.Now(), Cost: cost})
+	if decision.Allowed {
+		w.record(a, key, ideal.Call{Began: began, Ended: time.Now(), Cost: cost})
 	}
 	return decision
 }
@@ -141,29 +166,46 @@ func (w *world) seat() {
 
 func (w *world) spent(key string) (cost int64) {
 	for _, call := range w.admitted[key] {
-		cost += call.Cost
-		for _, refund := range call.Refunds {
-			cost -= refund.Amount
-		}
+		cost += call.net()
 	}
 	return cost
 }
 
 func (w *world) judge() {
 	w.t.Helper()
-	for key, calls := range w.admitted {
+	w.assignRefunds()
+	for key, admissions := range w.admitted {
+		var calls []ideal.Call
+		for _, call := range admissions {
+			calls = append(calls, w.withLateRefunds(call))
+		}
 		if verdict := w.rule().Judge(calls); verdict.Overshoot() > 0 {
 			w.missed("key %q: %v", key, verdict)
 		}
 	}
 }
 
+// loseStore replaces the store with an empty one, and shows it the old epoch, as a coordinator
+// does from its data directory. Otherwise a new agent that came first would find no fence.
+func (w *world) loseStore() {
+	before, err := w.store.Load().Lease(w.t.Context(), coordinator.Batch{})
+	empty := memcoord.New()
+	if err == nil {
+		_, err = empty.Lease(w.t.Context(), coordinator.Batch{Seen: before.Epochs})
+	}
+	if err != nil {
+		w.t.Error(err)
+	}
+	w.store.Store(empty)
+}
+
 var errLost = errors.New("the message was lost")
 
 // link is an agent's line to the store.
 type link struct {
-	world *world
-	cut   atomic.Bool
+	world  *world
+	escrow regional.RegionalEscrow
+	cut    atomic.Bool
 	// lossy drops, delays and repeats some messages.
 	lossy    atomic.Bool
 	requests atomic.Int64
@@ -181,13 +223,13 @@ func (l *link) Lease(ctx context.Context, batch coordinator.Batch) (coordinator.
 	if l.lossy.Load() && w.float() < 0.1 {
 		w.running.Go(func() {
 			time.Sleep(w.upTo(5 * time.Second))
-			_, _ = w.store.Load().Lease(context.Background(), batch)
+			_, _ = l.deliver(context.Background(), batch)
 		})
 	}
 	if err := l.cross(ctx); err != nil {
 		return coordinator.Result{}, err
 	}
-	result, err := w.store.Load().Lease(ctx, batch)
+	result, err := l.deliver(ctx, batch)
 	if err != nil {
 		if errors.Is(err, coordinator.ErrInvalid) {
 			w.t.Error(err)
@@ -195,6 +237,14 @@ func (l *link) Lease(ctx context.Context, batch coordinator.Batch) (coordinator.
 		return result, err
 	}
 	return result, l.cross(ctx)
+}
+
+func (l *link) deliver(ctx context.Context, batch coordinator.Batch) (coordinator.Result, error) {
+	result, err := l.world.store.Load().Lease(ctx, batch)
+	for i := range result.Stocks {
+		l.world.audit(l, &batch.Stocks[i], &result.Stocks[i])
+	}
+	return result, err
 }
 
 func (l *link) cross(ctx context.Context) error {
