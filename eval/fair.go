@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	// The rules were tuned on seeds below 1,000, which no table uses.
 	fairFirstSeed = 1_000_000
 	fairWorkloads = 200
 )
