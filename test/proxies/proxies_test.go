@@ -35,6 +35,9 @@ func TestTheShippedConfigurations(t *testing.T) {
 			t.Run("a client's headers and query change nothing", r.checkClientsOwn)
 			t.Run("the application gets the request whole, and no token", r.checkPassedOn)
 			t.Run("a missing or unfit key is a 400", r.checkBadKeys)
+			if p.program == "nginx" {
+				t.Run("its own refusal keeps its status", r.checkOwnRefusal)
+			}
 			t.Run("each address has a budget", r.checkAddresses)
 			t.Run("a blocked key is a 403", r.checkBlock)
 			t.Run("a shadow denial is served", r.checkShadow)
@@ -134,6 +137,12 @@ func (r *rig) checkBadKeys(t *testing.T) {
 	}
 	if served := r.takeServed(); len(served) > 0 {
 		t.Errorf("the application got %v", served)
+	}
+}
+
+func (r *rig) checkOwnRefusal(t *testing.T) {
+	if got := r.do(t, editedRegion, call{uri: "/private"}); got.status != http.StatusForbidden {
+		t.Errorf("got %v", got)
 	}
 }
 

@@ -34,6 +34,9 @@ const token = "the-proxys-own-s3cret"
 // The shipped files name these addresses, and the agent's default.
 const shippedPort, shippedApplication = ":8000", "127.0.0.1:3000"
 
+// editedRegion is the one whose proxy has its edits. The other's files are as shipped.
+const editedRegion = 1
+
 // A proxy is a program, which is also the name of its folder in deploy.
 type proxy struct {
 	program string
@@ -42,12 +45,20 @@ type proxy struct {
 	fieldsWhenAllowed bool
 	// agentDown is its status when the agent cannot be reached.
 	agentDown int
+	// edits are pairs of old and new text: what a user might well change in the shipped files.
+	edits []string
 }
 
 var proxies = []proxy{
-	{"nginx", []string{"-e", "stderr", "-p", ".", "-c", "nginx.conf"}, true, http.StatusServiceUnavailable},
-	{"caddy", []string{"run", "--config", "Caddyfile"}, true, http.StatusBadGateway},
-	{"traefik", []string{"--configFile", "traefik.yaml"}, false, http.StatusInternalServerError},
+	{"nginx", []string{"-e", "stderr", "-p", ".", "-c", "nginx.conf"}, true, http.StatusServiceUnavailable, nginxEdits},
+	{"caddy", []string{"run", "--config", "Caddyfile"}, true, http.StatusBadGateway, nil},
+	{"traefik", []string{"--configFile", "traefik.yaml"}, false, http.StatusInternalServerError, nil},
+}
+
+// nginxEdits add a second agent, which is down, and a location that nginx itself refuses.
+var nginxEdits = []string{
+	"keepalive 32;", "server unix:absent.sock max_fails=0; keepalive 32;",
+	"location /api/ {", "location /private { deny all; } location /api/ {",
 }
 
 // nginxMain stands in for a system's nginx.conf, and keeps every file in the test's folder.
@@ -86,12 +97,17 @@ func startRig(t *testing.T, p proxy, policies string) *rig {
 	t.Cleanup(application.Close)
 	agents := []string{r.startAgent(t, "east"), r.startAgent(t, "west")}
 	f := fleettest.New(t)
-	for _, agentAddr := range agents {
+	for region, agentAddr := range agents {
 		port, err := f.Port()
 		f.Must(err)
-		dir := configure(t, f, p.program, strings.NewReplacer(
+		edits := []string{
 			shippedPort, fmt.Sprint(":", port), shippedApplication, application.Listener.Addr().String(),
-			cli.AgentAddress, agentAddr, "YOUR-CHECK-TOKEN", token))
+			cli.AgentAddress, agentAddr, "YOUR-CHECK-TOKEN", token,
+		}
+		if region == editedRegion {
+			edits = append(edits, p.edits...)
+		}
+		dir := configure(t, f, p.program, strings.NewReplacer(edits...))
 		url := "http://" + fleet.Loopback(port)
 		_, err = f.Start(t.Context(), fleet.Spec{
 			Name: p.program, Path: path, Args: p.args, Dir: dir, Ready: routed(url),
