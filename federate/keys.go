@@ -17,9 +17,9 @@ func (s *settings) readKey(text string) (string, error) {
 }
 
 func (s *settings) readAddress(text string) (string, error) {
-	key, err := address.Key(text)
+	key, err := address.KeyUnder(s.Name, text)
 	if err != nil {
-		return "", fmt.Errorf("%w: the keys of the policy %q are addresses, and %w", ErrInvalid, s.Name, err)
+		return "", fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return key, nil
 }

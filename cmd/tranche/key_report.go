@@ -11,6 +11,7 @@ import (
 
 	tranchev1 "github.com/tranche/tranche/gen/tranche/v1"
 	"github.com/tranche/tranche/internal/account"
+	"github.com/tranche/tranche/internal/address"
 	"github.com/tranche/tranche/internal/daemon/cli"
 )
 
@@ -26,6 +27,9 @@ func printKey(cmd *cobra.Command, t *target, reply keyReply, notes ...string) er
 		return cli.PrintMessage(cmd.OutOrStdout(), reply)
 	}
 	r, state := newReport(cmd.OutOrStdout()), reply.GetState()
+	if address.IsRange(state.GetSettings().GetKey()) {
+		notes = append(notes, "These settings are for the text of this range, not for the addresses in it. To limit those, use a policy's overrides.")
+	}
 	for _, note := range notes {
 		r.row(note)
 	}

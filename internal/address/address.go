@@ -25,6 +25,15 @@ func Key(text string) (string, error) {
 	return format(counted, text), nil
 }
 
+// KeyUnder is [Key], with an error that names the policy whose keys are addresses.
+func KeyUnder(policy, text string) (string, error) {
+	key, err := Key(text)
+	if err != nil {
+		return "", fmt.Errorf("the keys of the policy %q are addresses, and %w", policy, err)
+	}
+	return key, nil
+}
+
 // Parse returns the addresses that count as one with this one: a /32 for IPv4, a /64 for IPv6.
 // The text may have a port, brackets or a zone. It may also be a range that lies within
 // one key, so a key reads back as itself.
@@ -57,6 +66,15 @@ func ParseKeys(text string) (netip.Prefix, error) {
 		return netip.Prefix{}, fmt.Errorf("%q is only part of the key %s, as IPv6 counts by /%d", text, whole, subscriberBits)
 	}
 	return keys, nil
+}
+
+// IsRange reports whether text is a CIDR range of more than one key.
+func IsRange(text string) bool {
+	if _, err := netip.ParsePrefix(strings.TrimSpace(text)); err != nil {
+		return false
+	}
+	_, err := Parse(text)
+	return err != nil
 }
 
 // Format writes a result of [Parse] or [ParseKeys]. One key is written as [Key] would.

@@ -77,9 +77,9 @@ type limiter struct {
 	total    Tally
 }
 
-// Run takes calls in order of time, and rewrites their keys as the policy reads them. settings returns nil for a key that has none, and only
-// its profile counts. Under a fair policy, each tenant may spend its weighted max-min share
-// of what was asked for in the whole window.
+// Run takes calls in order of time, and rewrites their keys as the policy reads them. settings
+// returns nil for a key that has none, and only its profile counts. Under a fair policy, each
+// tenant may spend its weighted max-min share of what was asked for in the whole window.
 func Run(p *policy.Policy, settings func(key string) *account.Settings, calls []calllog.Call) (Result, error) {
 	if p.Algorithm == policy.Concurrency {
 		return Result{}, fmt.Errorf("the policy %s has the algorithm concurrency, which cannot be replayed: a trace does not say how long each call lasted", safetext.Quote(p.Name))

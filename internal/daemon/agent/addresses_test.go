@@ -147,15 +147,55 @@ func TestOperatorsCallsReadAddressesToo(t *testing.T) {
 	expect("KeyService/GetKey", `{"key":"2001:db8::a"}`, key+`.*"blocked":true`)
 	expect("KeyService/Audit", `{"key":"2001:db8::b"}`, key)
 	expect("KeyService/ClearKey", `{"key":"2001:db8::c"}`, key+`.*"changed":true`)
-	expect("KeyService/ImportKeys", `{"rows":[{"key":"2001:db8::d","cycleDay":2},{"key":"2001:db8::e","cycleDay":3}]}`, `line 2: .*also on line 1`)
-	expect("KeyService/ImportKeys", `{"rows":[{"key":"2001:db8::d","cycleDay":2},{"key":"alice","cycleDay":3}]}`, `"changed":"2"`)
-	expect("KeyService/ExportKeys", `{}`, key)
 
 	for _, method := range []string{"AdminService/Explain", "UsageService/Usage", "KeyService/ResetKey"} {
 		expect(method, `{"policy":"ip","key":"alice"}`, `invalid_argument.*is not an IP address`)
 	}
-	expect("KeyService/BlockKey", `{"key":"10.0.0.0/8"}`, `invalid_argument.*is a range.*overrides`)
-	// Under a policy of text a port makes another key, whose settings stay in reach.
-	expect("KeyService/LimitKey", `{"policy":"text","key":"192.0.2.7:80","limit":1}`, `"key":"192.0.2.7:80"`)
-	expect("KeyService/ClearKey", `{"key":"192.0.2.7:80"}`, `"key":"192.0.2.7:80".*"changed":true`)
+}
+
+const planForAddresses = `policies:
+  - {name: ip, limit: 100, window: 3650d, plans: {pro: 200, max: 300}, keys: address}
+`
+
+func TestACallThatNamesNoPolicyReachesTheKeyOfEach(t *testing.T) {
+	c, server := startWith(t, planForAddresses+"  - {name: text, limit: 100, window: 3650d, plans: {pro: 200, max: 300}}", access.Config{})
+	call := func(method, body, pattern string) {
+		t.Helper()
+		expectAt(t, server.URL()+"/tranche.v1.KeyService/"+method, body, pattern)
+	}
+	both := []string{"ip", "text"}
+	for key, policies := range map[string][]string{"2001:DB8::7": both, "192.0.2.7:80": both, "192.0.2.8": both, "10.0.0.0/8": {"text"}} {
+		// A limit under one policy must not draw later calls away from the other.
+		call("LimitKey", fmt.Sprintf(`{"policy":"text","key":%q,"limit":100}`, key), `"changed":true`)
+		for _, step := range []struct{ method, body, want string }{
+			{"BlockKey", `{"key":%q}`, "REASON_BLOCKED"},
+			{"ClearKey", `{"key":%q}`, `"limit":"100"`},
+			{"SetKey", `{"key":%q,"plan":"pro"}`, `"limit":"200"`},
+			{"BlockKey", `{"key":%q}`, "REASON_BLOCKED"},
+			{"UnblockKey", `{"key":%q}`, `"limit":"200"`},
+			{"ImportKeys", `{"rows":[{"key":%q,"plan":"max"}]}`, `"limit":"300"`},
+		} {
+			call(step.method, fmt.Sprintf(step.body, key), `"changed":(true|"[12]")`)
+			for _, policy := range policies {
+				c.await(fmt.Sprintf(`{"policy":%q,"key":%q,"cost":0}`, policy, key), step.want)
+			}
+		}
+	}
+	// An export can be imported again and changes nothing, though it may come in several calls.
+	call("SetKey", `{"key":"2001:db8::8","plan":"pro"}`, `"key":"2001:db8::/64","plan":"pro"`)
+	call("GetKey", `{"key":"2001:DB8::7"}`, `"key":"2001:DB8::7","plan":"max"`)
+	const spellings = `{"key":"2001:DB8::7","plan":"max"},{"key":"2001:db8::8","plan":"pro"}`
+	call("ImportKeys", `{"rows":[{"key":"2001:db8::/64","plan":"pro"},`+spellings+`]}`, `"changed":"0"`)
+	call("ImportKeys", `{"rows":[`+spellings+`]}`, `"changed":"0"`)
+}
+
+func TestWithOnlyAddressKeysNoOtherSpellingIsStored(t *testing.T) {
+	_, server := startWith(t, planForAddresses, access.Config{})
+	url := server.URL() + "/tranche.v1.KeyService/"
+	expectAt(t, url+"ImportKeys", `{"rows":[{"key":"2001:db8::1","plan":"pro"},{"key":"2001:db8::2","plan":"max"}]}`, `line 2: .*another line also has`)
+	expectAt(t, url+"ImportKeys", `{"rows":[{"key":"2001:db8::1","plan":"pro"}]}`, `"changed":"1"`)
+	expectAt(t, url+"ExportKeys", `{}`, `"key":"2001:db8::/64"`)
+	for _, key := range []string{"10.0.0.0/8", "10.1.2.3/8", "2001:db8::/32"} {
+		expectAt(t, url+"BlockKey", `{"key":"`+key+`"}`, `invalid_argument.*is a range.*overrides`)
+	}
 }

@@ -54,8 +54,10 @@ func (s keyService) ResetKey(ctx context.Context, request *tranchev1.ResetKeyReq
 func (s keyService) credit(ctx context.Context, change *account.Change, reason string, fits func(present coordinator.Window) bool) (made *tranchev1.Credit, err error) {
 	err = s.submit(ctx, func(r *rules, nowMs int64) (_ *registry.Record, err error) {
 		made = nil
-		if change.Key, err = s.keyOfChange(r, change); err != nil {
-			return nil, err
+		if rule := r.byName[change.Policy]; rule != nil {
+			if change.Key, err = rule.readKey(change.Key); err != nil {
+				return nil, err
+			}
 		}
 		if earlier, repeated := s.registry.Done(change); repeated {
 			made = creditMessage(&earlier, true)
@@ -79,7 +81,7 @@ func (s keyService) credit(ctx context.Context, change *account.Change, reason s
 		}
 		change.StartMs, change.EndMs = window.StartMs, window.EndMs
 		made = creditMessage(change, false)
-		return keyRecord(ctx, *change, reason), nil
+		return keyRecord(ctx, reason, *change), nil
 	})
 	return made, err
 }

@@ -32,11 +32,13 @@ func (s keyService) ImportKeys(ctx context.Context, request *tranchev1.ImportKey
 		return nil, err
 	}
 	id, response := cmp.Or(request.Id, rand.Text()), &tranchev1.ImportKeysResponse{}
-	for rows := request.Rows; len(rows) > 0; {
+	for rows, read := request.Rows, false; len(rows) > 0; read = true {
 		var part importPart
 		err := s.submit(ctx, func(r *rules, nowMs int64) (_ *registry.Record, err error) {
-			if err := s.readRows(r, rows); err != nil {
-				return nil, err
+			if !read {
+				if rows, err = s.readRows(r, request.Rows); err != nil {
+					return nil, err
+				}
 			}
 			if part, err = s.nextPart(r, rows, nowMs); err != nil || request.DryRun || len(part.changes) == 0 {
 				return nil, err

@@ -21,11 +21,11 @@ func (s keyService) GetKey(ctx context.Context, request *tranchev1.GetKeyRequest
 	if err := s.syncKeys(ctx); err != nil {
 		return nil, err
 	}
-	key, err := s.keyOfSettings(s.rules.Load(), request.Key)
+	keys, err := s.keysOf(s.rules.Load(), request.Key)
 	if err != nil {
 		return nil, err
 	}
-	return &tranchev1.GetKeyResponse{State: s.state(key)}, nil
+	return &tranchev1.GetKeyResponse{State: s.state(s.keyToShow(keys))}, nil
 }
 
 func (s keyService) SetKey(ctx context.Context, request *tranchev1.SetKeyRequest) (*tranchev1.SetKeyResponse, error) {
@@ -103,28 +103,41 @@ type keyOutcome struct {
 }
 
 // change stores a change, unless check refuses it or it would alter nothing. check may be nil.
-// The change is left with its key as the policies read it.
+// It is made to each key that its text stands for, and is left with the first that it altered.
 func (s keyService) change(ctx context.Context, change *account.Change, reason string, check func(r *rules, nowMs int64) error) (done keyOutcome, err error) {
 	if err := checkKeyAndReason(change.Key, reason); err != nil {
 		return done, err
 	}
-	err = s.submit(ctx, func(r *rules, nowMs int64) (_ *registry.Record, err error) {
+	asked := *change
+	err = s.submit(ctx, func(r *rules, nowMs int64) (*registry.Record, error) {
 		done = keyOutcome{}
-		if change.Key, err = s.keyOfChange(r, change); err != nil {
+		keys, err := s.keysOfChange(r, &asked)
+		if err != nil {
 			return nil, err
 		}
-		if check != nil {
-			if err := check(r, nowMs); err != nil {
+		var changes []account.Change
+		for _, change.Key = range keys {
+			if check != nil {
+				if err := check(r, nowMs); err != nil {
+					return nil, err
+				}
+			}
+			before := s.settings(change.Key, nowMs)
+			after, err := change.Apply(before, nowMs)
+			if err != nil {
 				return nil, err
 			}
+			if !sameSettings(&before, &after) {
+				changes = append(changes, *change)
+				done.restarts = append(done.restarts, r.restartsUnder(asked.Key, change.Key, &before, &after, nowMs)...)
+			}
 		}
-		before := s.settings(change.Key, nowMs)
-		after, err := change.Apply(before, nowMs)
-		if err != nil || sameSettings(&before, &after) {
-			return nil, err
+		if len(changes) == 0 {
+			change.Key = keys[0]
+			return nil, nil
 		}
-		done = keyOutcome{changed: true, restarts: r.restartsOf(change.Key, &before, &after, nowMs)}
-		return keyRecord(ctx, *change, reason), nil
+		done.changed, change.Key = true, changes[0].Key
+		return keyRecord(ctx, reason, changes...), nil
 	})
 	return done, err
 }
@@ -147,12 +160,12 @@ func (s keyService) syncKeys(ctx context.Context) error {
 	return s.submit(ctx, func(*rules, int64) (*registry.Record, error) { return nil, nil })
 }
 
-func keyRecord(ctx context.Context, change account.Change, reason string) *registry.Record {
-	command := change.Action
+func keyRecord(ctx context.Context, reason string, changes ...account.Change) *registry.Record {
+	command := changes[0].Action
 	if command == account.Unlimit {
 		command = account.Limit
 	}
-	return &registry.Record{Action: "key " + string(command), Caller: access.CallerOf(ctx), Reason: reason, Changes: []account.Change{change}}
+	return &registry.Record{Action: "key " + string(command), Caller: access.CallerOf(ctx), Reason: reason, Changes: changes}
 }
 
 // settings returns a key's, without the parts that have ended.

@@ -35,10 +35,11 @@ func (s keyService) Audit(ctx context.Context, request *tranchev1.AuditRequest) 
 	if err := s.syncKeys(ctx); err != nil {
 		return nil, err
 	}
-	key, err := s.keyOfSettings(s.rules.Load(), request.Key)
+	keys, err := s.keysOf(s.rules.Load(), request.Key)
 	if err != nil {
 		return nil, err
 	}
+	key := s.keyToShow(keys)
 	response, bytes := &tranchev1.AuditResponse{}, 0
 	for record, err := range s.registry.Trail(key, int(request.Before)) {
 		if err != nil {

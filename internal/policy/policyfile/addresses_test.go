@@ -16,6 +16,19 @@ func TestAnotherSpellingOfARangeKeepsTheDigest(t *testing.T) {
 	}
 }
 
+func TestARangeWithoutAddressKeysDrawsAWarning(t *testing.T) {
+	const ranged = "overrides: {10.20.0.0/22: 0}"
+	if warnings := mustParse(t, onePolicy(ranged)).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], `"10.20.0.0/22" matches only that text`) {
+		t.Errorf("got %q", warnings)
+	}
+	// The middleware writes an IPv6 client's key as a /64, so that one does match.
+	for _, settings := range [][]string{{ranged, "keys: address"}, {`overrides: {"2001:db8::/64": 1, 10.0.0.1: 2, a/8: 3}`}} {
+		if warnings := mustParse(t, onePolicy(settings...)).Warnings; len(warnings) > 0 {
+			t.Errorf("%s: got %q", settings, warnings)
+		}
+	}
+}
+
 func TestWhatAddressKeysCannotTakeIsRefusedByName(t *testing.T) {
 	const route = "}]\nenvoy: [{domain: edge, routes: [{descriptor: [a, b], policies: [p]}]"
 	for settings, want := range map[string]string{

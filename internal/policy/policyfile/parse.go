@@ -63,6 +63,10 @@ func parseFile(s *policy.Set, file yamlfile.File) (map[string]policy.Settings, e
 		}
 		lines[p.Name], capped[p.Name] = item.Line(), p.HasCaps()
 		s.Policies = append(s.Policies, p)
+		if text, found := unreadRange(&p); found {
+			s.Warnings = append(s.Warnings, item.Remark(
+				"the override %s matches only that text, and no address in the range, as the policy lacks `keys: address`", safetext.Quote(text)).Error())
+		}
 	}
 	defaults := parseEnvoySection(s, envoy, lines)
 	return defaults, document.Err()
@@ -115,6 +119,19 @@ func parseOverrides(p *policy.Policy, v yamlfile.Value) {
 		}
 		spellings[name], p.Overrides[name] = entry.Key, written[entry.Key]
 	}
+}
+
+// unreadRange finds an override that was probably meant for a policy with address keys.
+func unreadRange(p *policy.Policy) (first string, found bool) {
+	if p.AddressKeys {
+		return "", false
+	}
+	for text := range p.Overrides {
+		if (!found || text < first) && address.IsRange(text) {
+			first, found = text, true
+		}
+	}
+	return first, found
 }
 
 // parseTiming reads the window, and fills in the defaults that depend on the algorithm.
