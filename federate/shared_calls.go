@@ -68,6 +68,8 @@ func (g *Group) settleShared(ctx context.Context, id regional.RecordID, cost int
 	ctx = context.WithoutCancel(ctx)
 	g.transactions.Add(1)
 	defer g.transactions.Add(-1)
+	// Close may already be past its wait for transactions.
+	defer g.uplink.DelayStop()()
 	in, err := g.orStandIn(ctx, id, func(record *sharedRecord) (err error) {
 		settlement, err = g.settleRecord(ctx, record, cost)
 		return err

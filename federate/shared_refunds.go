@@ -17,6 +17,8 @@ func (s *stored) deliver(ctx context.Context) {
 	if !s.Undelivered() {
 		return
 	}
+	// If the issuer has gone too, nobody would repeat a trip that Close cut off.
+	defer s.group.uplink.DelayStop()()
 	released := s.AwaitsRelease() && s.group.releaseHolds(s.Permit.Holds)
 	arrived := slices.Concat(s.refundBalances(ctx), s.refundLedgers(ctx))
 	var freedHolders bool

@@ -70,3 +70,24 @@ func TestADebitThatWasPaidInStepsAndUndoneLeavesNothingToRefund(t *testing.T) {
 		w.judge()
 	})
 }
+
+// The settlement comes at each moment of the agent's last trips.
+func TestARefundThatAStoppingAgentPromisesArrives(t *testing.T) {
+	for after := time.Duration(0); after < 4*roundTrip; after += roundTrip / 3 {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, 1, sliding(60, 50*time.Minute), regions()...)
+			w.seat()
+			a := w.agents[2]
+			reservation, err := a.Reserve(t.Context(), federate.Estimate{Key: "key", Cost: 10})
+			if err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(3 * time.Second)
+			w.replace(2, false)
+			time.Sleep(after)
+			settlement, _ := a.Settle(t.Context(), reservation.ID, 4)
+			time.Sleep(8 * time.Second)
+			w.wantLeft("key", 50+settlement.Refunded)
+		})
+	}
+}

@@ -55,6 +55,19 @@ func (u *Uplink) SetLeaving(leaver Leaver, unfinished bool) {
 	}
 }
 
+// DelayStop makes Stop wait, as it does for a leaver, until done is called.
+func (u *Uplink) DelayStop() (done func()) {
+	e := &errand{}
+	u.SetLeaving(e, true)
+	return func() { u.SetLeaving(e, false) }
+}
+
+// errand is a leaver that drives itself. It has a size, so that each has its own address.
+type errand struct{ _ byte }
+
+func (*errand) Tick()     {}
+func (*errand) WriteOff() {}
+
 func (l *leavers) list() []Leaver {
 	l.mu.Lock()
 	defer l.mu.Unlock()
