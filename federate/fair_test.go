@@ -173,6 +173,21 @@ func TestFairSpreadingOverAgentsGainsNothing(t *testing.T) {
 	})
 }
 
+func TestABurstAtOneAgentLeavesRoomForATenantsCallsAtAnother(t *testing.T) {
+	forEachReserve(t, 4*time.Millisecond, func(w fairWorld, reserve federate.Reserve) {
+		config := federate.Config{Limit: 100_000, Window: 24 * time.Hour, Fair: &federate.Fair{Reserve: reserve}}
+		agents := []*federate.Limiter{w.join(config), w.join(config), w.join(config)}
+		for place, agent := range agents {
+			time.Sleep(time.Second)
+			for range 5 {
+				if decision := valueOf(agent.Check(w.Context(), "acme", 200)); !decision.Allowed {
+					w.Fatalf("agent %d answered %+v with the budget almost untouched", place, decision)
+				}
+			}
+		}
+	})
+}
+
 func TestFairPolicyNeedsNoBoard(t *testing.T) {
 	inFairWorld(t, 0, func(w fairWorld) {
 		onlyLeases := struct{ coordinator.GlobalCoordinator }{w}

@@ -140,10 +140,10 @@ func (m *forecastAllocator) setCap(env Env, t *tenant, i int) {
 		m.erratic = true
 		t.share, safeShare = favorLight(t.share, safeShare, m.shares.ideal[i], m.shares.demands[i].high)
 	}
-	part := m.split(t, t.share)
+	part := m.split(t, t.share, 0)
 	safe := part
 	if safeShare < t.share {
-		safe = min(m.split(t, safeShare), part)
+		safe = min(m.split(t, safeShare, 0), part)
 	}
 	t.part = max(safe, part-t.later(m.lookaheadPart(env)))
 	if t.nextPart = part; t.under.idle == 0 && t.share > 0 {

@@ -27,7 +27,7 @@ func (*weightAllocator) keepSurplus(int64)     {}
 
 // divide turns each tenant's share into a weight at the top of the tree, and decides
 // how much of that counts here, so that a tenant in several places counts once.
-func (m *weightAllocator) divide(Env) {
+func (m *weightAllocator) divide(env Env) {
 	limit := float64(max(m.limit, 1))
 	budget := max(limit-m.shares.withdrawn, 1)
 	// Blocked tenants keep just the weight that covers what they used, so the others' caps add up to the rest.
@@ -54,7 +54,7 @@ func (m *weightAllocator) divide(Env) {
 		}
 		t.share = t.shareOf(m.ramps[i])
 		if t.weightHere = t.share * m.everyone / limit; t.share > 0 && len(t.remote) > 0 {
-			part := min(m.split(t, t.share), t.share)
+			part := min(m.split(t, t.share, m.splitEvenly(env, t)), t.share)
 			t.weightHere *= part / t.share
 			t.elsewhere = whole(t.share) - whole(part)
 		}
@@ -62,6 +62,16 @@ func (m *weightAllocator) divide(Env) {
 		t.nextPart = t.weightHere * float64(m.limit) / m.everyone
 	}
 	m.followLedger()
+}
+
+// splitEvenly is how much of a share its members divide equally. In a long window a short
+// burst at one member forecasts the whole share, and would leave nothing for a call at another.
+func (m *weightAllocator) splitEvenly(env Env, t *tenant) float64 {
+	const unusedParts = 4
+	if m.lookaheadPart(env) >= widenUntil {
+		return 0
+	}
+	return math.Floor(max(t.share-float64(t.used+t.usedElsewhere), 0) / unusedParts)
 }
 
 // followLedger sets the level from the ledger's last word.

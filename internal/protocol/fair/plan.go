@@ -147,9 +147,9 @@ func (m *Member) lookaheadPart(env Env) float64 {
 	return min(float64(m.lookahead(env)/time.Millisecond)/float64(m.window.EndMs-env.span().LatestMs), 1)
 }
 
-// split returns this member's part of a tenant's share. Parts follow the whole
-// window's demand, on which members agree even when their news is old.
-func (m *Member) split(t *tenant, share float64) float64 {
+// split returns this member's part of a tenant's share. An amount `even` of it goes in equal parts.
+// The rest follows the whole window's demand, on which members agree even when their news is old.
+func (m *Member) split(t *tenant, share, even float64) float64 {
 	if len(t.remote) == 0 {
 		return share
 	}
@@ -163,6 +163,6 @@ func (m *Member) split(t *tenant, share float64) float64 {
 			members++
 		}
 	}
-	level, surplus := m.shares.filler.fill(m.shares.scratch, share)
-	return m.shares.scratch[0].at(level) + surplus/members
+	level, surplus := m.shares.filler.fill(m.shares.scratch, share-even)
+	return m.shares.scratch[0].at(level) + (surplus+even)/members
 }
