@@ -27,6 +27,9 @@ func TestAnAdoptionReturnsEachRefundOnce(t *testing.T) {
 			if record.Out() < charged-refunds {
 				t.Fatalf("seed %d: %d went back for refunds of %d", seed, charged-record.Out(), refunds)
 			}
+			if usage := new(ledger.Meta).Usage(record); usage.Regions[""] > usage.Out {
+				t.Fatalf("seed %d: the regions have more than is out: %+v", seed, usage)
+			}
 		}
 		for range 200 {
 			switch next, event := a.next, random.IntN(20); {

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -171,18 +172,21 @@ func (m *Meta) Status() coordinator.Status {
 	}
 }
 
-// Usage divides a record's credit among the regions that hold it.
+// Usage divides a record's credit among the regions that hold it. An account still counts
+// what was adopted from it, so any excess over the record's sum comes off the longest silent.
 func (m *Meta) Usage(record Record) coordinator.Usage {
 	if _, record = record.splitRecall(); record == "" {
 		return coordinator.Usage{}
 	}
 	usage := coordinator.Usage{Out: record.Out(), Holders: record.Holders(), Regions: map[string]int64{}}
-	for a := range record.accounts() {
+	left := usage.Out
+	for _, a := range slices.SortedStableFunc(record.accounts(), func(a, b account) int { return cmp.Compare(b.seenMs, a.seenMs) }) {
 		name := ""
 		if a.region > 0 && int(a.region) <= len(m.Regions) {
 			name = m.Regions[a.region-1].Name
 		}
-		usage.Regions[name] += a.net()
+		part := min(a.net(), left)
+		usage.Regions[name], left = usage.Regions[name]+part, left-part
 		usage.SeenMs = max(usage.SeenMs, a.seenMs)
 	}
 	return usage
