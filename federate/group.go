@@ -180,7 +180,6 @@ func (g *Group) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeWithin)
 	defer cancel()
 	g.finishBusiness(ctx)
-	g.leaveShared(ctx)
 	g.uplink.Stop(ctx, func() {
 		for _, l := range g.limiters.Range {
 			l.shut()
@@ -191,12 +190,13 @@ func (g *Group) Close() error {
 }
 
 // finishBusiness waits for what still needs the limiters: transactions that may
-// have to undo, and settlements that are not yet charged. It leaves a second for
-// the credit to go back.
+// have to undo, and settlements that are not yet charged or refunded. It leaves a
+// second for the credit to go back.
 func (g *Group) finishBusiness(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, closeWithin-time.Second)
 	defer cancel()
 	for ctx.Err() == nil && (g.transactions.Load() > 0 || g.debts.open.Load() > 0) {
 		time.Sleep(5 * time.Millisecond)
 	}
+	g.leaveShared(ctx)
 }

@@ -43,7 +43,7 @@ func (s *stored) adoptRefunds() {
 		if c.Way != booking.ByAdoption {
 			continue
 		}
-		id := regional.BalanceID{Policy: c.Policy, Key: c.Key, Window: c.Window}
+		id := ledgerOfCredit(c)
 		if all.byLedger[id] == nil && len(all.byLedger) < maxAdoptions {
 			all.byLedger[id] = &adoption{Adoption: booking.NewAdoption(c, newHolderID())}
 		}
@@ -71,7 +71,7 @@ func (all *adoptions) due(now clock.Mono, nowMs int64) (requests []coordinator.R
 func (all *adoptions) accept(r *coordinator.Request, reply *coordinator.Reply) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if a := all.byLedger[regional.BalanceID{Policy: r.Policy, Key: r.Key, Window: r.Window}]; a != nil {
+	if a := all.byLedger[ledgerOfRequest(r)]; a != nil {
 		a.Accept(r, reply, newHolderID())
 	}
 }

@@ -17,14 +17,14 @@ const (
 	// A balance that took a refund is released after this long, even if it is in use. A
 	// trickle of calls would otherwise keep a large refund from other regions.
 	lookEvery = time.Second
-	// One that is still there after this many looks has been refilled by its holders, who see it back.
+	// Credit that remains after this many looks is from a refill, and its holders will release it.
 	looksAtBalance = 3
 	// Past maxBalances, a refund waits for the next call on its key.
 	maxBalances, looksPerTrip = 100_000, 100
 )
 
-// balances are those that took refunds. No holder may know, so this process sees them
-// released to the coordinator. The zero value is empty.
+// balances are those that took refunds. Perhaps no holder knows of them, so this process
+// releases them to the coordinator. The zero value is empty.
 type balances struct {
 	mu      sync.Mutex
 	watched map[regional.BalanceID]*watchedBalance
@@ -38,8 +38,16 @@ type watchedBalance struct {
 	refunded bool
 }
 
+func ledgerOfCredit(c *booking.Credit) regional.BalanceID {
+	return regional.BalanceID{Policy: c.Policy, Key: c.Key, Window: c.Window}
+}
+
+func ledgerOfRequest(r *coordinator.Request) regional.BalanceID {
+	return regional.BalanceID{Policy: r.Policy, Key: r.Key, Window: r.Window}
+}
+
 func (b *balances) watch(c *booking.Credit, now clock.Mono) {
-	id := regional.BalanceID{Policy: c.Policy, Key: c.Key, Window: c.Window}
+	id := ledgerOfCredit(c)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.watched == nil {
@@ -68,8 +76,14 @@ func (b *balances) due(now clock.Mono, nowMs int64, leaving bool) (looks []walle
 	return looks
 }
 
+func (b *balances) anyWatched() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.watched) > 0
+}
+
 func (b *balances) looked(look *wallet.Request, reply *wallet.Reply) {
-	id := regional.BalanceID{Policy: look.Policy, Key: look.Key, Window: look.Window}
+	id := ledgerOfRequest(&look.Request)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	w := b.watched[id]

@@ -16,8 +16,8 @@ type sharedRecord struct {
 	duty *duty
 }
 
-// adopt makes a reservation of a booking. Its budgets have no receipts.
-func (g *Group) adopt(s *stored) *sharedRecord {
+// recordOf makes a reservation of a booking. Its budgets have no receipts.
+func (g *Group) recordOf(s *stored) *sharedRecord {
 	r := &reservation{
 		cost: s.Cost, budgets: make([]budget, len(s.Budgets)),
 		decision: Decision{Allowed: true, Reason: Reason(s.Reason), Limit: s.Limit, Remaining: s.Remaining, ResetAtMs: s.ResetAtMs},

@@ -89,12 +89,11 @@ func (r *region) charged(policy, key string) (out, free int64) {
 	return usage.Out, valueOf(r.store.Load().Lease(r.Context(), nowMs, []coordinator.Request{look}))[0].Balance.Free
 }
 
-// owed is what a daily stock counts as spent or leased, and leased is the second part of that.
-func (r *region) owed(policy, key string, algorithm coordinator.Algorithm, limit int64) (out, leased int64) {
-	const day = 24 * time.Hour
+// owed is what a stock counts as spent or leased, and leased is the second part of that.
+func (r *region) owed(policy, key string, algorithm coordinator.Algorithm, limit int64, window time.Duration) (out, leased int64) {
 	reply := valueOf(r.world.store.Load().Lease(r.Context(), coordinator.Batch{Stocks: []coordinator.StockRequest{{
-		Stock: coordinator.StockID{Policy: policy, Algorithm: algorithm, WindowMs: day.Milliseconds()}, Key: key, Holder: 1, Step: 1,
-		Terms: coordinator.Terms{Limit: limit, HorizonMs: coordinator.BaseHorizonMs}, RefillUs: day.Microseconds(),
+		Stock: coordinator.StockID{Policy: policy, Algorithm: algorithm, WindowMs: window.Milliseconds()}, Key: key, Holder: 1, Step: 1,
+		Terms: coordinator.Terms{Limit: limit, HorizonMs: coordinator.BaseHorizonMs}, RefillUs: window.Microseconds(),
 	}}})).Stocks[0]
 	for _, debt := range reply.Debts {
 		out += debt.Amount

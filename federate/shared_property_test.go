@@ -20,10 +20,17 @@ import (
 
 var sharedSeeds = flag.Int("shared-seeds", 12, "how many seeds the property of shared reservations runs")
 
-const openStreams = 6
+const (
+	openStreams = 6
+	// The streams cost about 15,000 in all.
+	ampleLimit, scarceLimit = 1_000_000, 4000
+)
+
+// slowRefill is the window of a bucket that regains less than one credit in a run.
+const slowRefill = 3650 * 24 * time.Hour
 
 // alsoKinds are the budgets that each reservation has beside a fair one.
-var alsoKinds = []string{"plain", "strict", "cached-deny", "ride-through", "sliding"}
+var alsoKinds = []string{"plain", "strict", "cached-deny", "ride-through", "sliding", "bucket"}
 
 // scattered is streams whose every call goes to a random agent. Agent 0 is killed.
 type scattered struct {
@@ -41,6 +48,8 @@ type scattered struct {
 	short atomic.Int64
 	// victims are the ids of the settled reservations that agent 0 issued.
 	victims sync.Map
+	// bucketLeased is what the agents had leased of the bucket when agent 0 died. Its part then counts as spent.
+	bucketLeased atomic.Int64
 }
 
 // gate holds calls back until a time.
@@ -163,7 +172,7 @@ func (s *scattered) collected(policy string) (sum int64) {
 }
 
 // kill ends agent 0: at rest, when it holds only reservations, or just after its next write to one.
-func (s *scattered) kill(atRest bool) (returnedBefore map[string]int64) {
+func (s *scattered) kill(atRest bool, limit int64) (returnedBefore map[string]int64) {
 	victim := s.agents[0]
 	if atRest {
 		s.pause.untilNs.Store(time.Now().Add(8 * time.Second).UnixNano())
@@ -177,7 +186,16 @@ func (s *scattered) kill(atRest bool) (returnedBefore map[string]int64) {
 		returnedBefore[name] = victim.Limiter(name).Stats().Returned
 	}
 	time.Sleep(100 * time.Millisecond)
-	dies := func() bool { victim.dead.Store(true); return true }
+	dies := func() bool {
+		if !victim.dead.Swap(true) {
+			// A step that it has just sent arrives first.
+			time.AfterFunc(10*time.Millisecond, func() {
+				_, leased := s.owed("bucket", "acme", coordinator.TokenBucket, limit, slowRefill)
+				s.bucketLeased.Store(leased)
+			})
+		}
+		return true
+	}
 	victim.losesReply.Store(&dies)
 	return returnedBefore
 }
@@ -196,6 +214,9 @@ func scatteredPolicies(seed uint64, limit int64) []federate.Config {
 		if config.Name, config.Limit = name, limit; name == "plain" {
 			config.Allowance = sharedTokens.Allowance
 		}
+		if name == "bucket" {
+			config.Window = slowRefill
+		}
 		policies = append(policies, config)
 	}
 	return policies
@@ -206,7 +227,7 @@ func TestStreamsScatteredOverAgentsThatLoseRepliesAndDie(t *testing.T) {
 	for seed := range uint64(*sharedSeeds) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			inWorld(t, time.Duration(seed%3*4)*time.Millisecond, func(w world) {
-				atRest, limit := seed%2 == 0, []int64{1_000_000, 1_000_000, 4000}[seed/2%3]
+				atRest, limit := seed%2 == 0, []int64{ampleLimit, ampleLimit, scarceLimit}[seed/2%3]
 				s := &scattered{region: w.region(scatteredPolicies(seed, limit)...)}
 				s.run(seed, atRest, limit)
 				settled, orphaned, repeats = settled+s.settled.Load(), orphaned+s.orphaned.Load(), repeats+s.repeats.Load()
@@ -239,12 +260,15 @@ func (s *scattered) run(seed uint64, atRest bool, limit int64) {
 		})
 	}
 	time.Sleep(time.Duration(2000+seed*137%2000) * time.Millisecond)
-	returned := s.kill(atRest)
+	returned := s.kill(atRest, limit)
 	callers.Wait()
 	time.Sleep(time.Minute)
 
 	if s.granted.Load() > limit {
 		s.Errorf("debits were granted %d, above the limit of %d", s.granted.Load(), limit)
+	}
+	if short := s.short.Load(); short > 0 && limit == ampleLimit {
+		s.Errorf("settlements fell %d short of an ample budget", short)
 	}
 	ledgers := []booking.Budget{{Policy: "fair"}, {Policy: caps.PolicyName("fair"), Key: "acme"}}
 	for _, name := range alsoKinds {
@@ -253,14 +277,18 @@ func (s *scattered) run(seed uint64, atRest bool, limit int64) {
 	for _, ledger := range ledgers {
 		out, free := s.charged(ledger.Policy, ledger.Key)
 		var mayLose, leased int64
-		if ledger.Policy == "sliding" {
-			out, leased = s.owed(ledger.Policy, ledger.Key, coordinator.SlidingWindow, limit)
+		switch ledger.Policy {
+		case "sliding":
+			out, leased = s.owed(ledger.Policy, ledger.Key, coordinator.SlidingWindow, limit, sharedTokens.Window)
+		case "bucket":
+			out, _ = s.owed(ledger.Policy, ledger.Key, coordinator.TokenBucket, limit, slowRefill)
+			leased = s.bucketLeased.Load()
 		}
 		switch victim := s.agents[0].Limiter(ledger.Policy); {
 		case atRest:
 		case victim == nil:
 			mayLose = limit // The caps' meter has no counts, so what a busy agent held there is unknown.
-		case ledger.Policy == "sliding":
+		case ledger.Policy == "sliding" || ledger.Policy == "bucket":
 			mayLose = s.atRisk.Load() + s.collected(ledger.Policy) + leased
 		default:
 			stats := victim.Stats()

@@ -1,6 +1,7 @@
 package federate_test
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,9 +38,9 @@ func (r *region) expectOut(config federate.Config, want int64) {
 	var out int64
 	switch {
 	case config.Algorithm == federate.Bucket:
-		out, _ = r.owed("tokens", "k", coordinator.TokenBucket, config.Limit)
+		out, _ = r.owed("tokens", "k", coordinator.TokenBucket, config.Limit, config.Window)
 	case config.Algorithm == federate.Sliding:
-		out, _ = r.owed("tokens", "k", coordinator.SlidingWindow, config.Limit)
+		out, _ = r.owed("tokens", "k", coordinator.SlidingWindow, config.Limit, config.Window)
 	case config.Fair != nil:
 		out, _ = r.charged("tokens", "")
 	default:
@@ -83,6 +84,28 @@ func TestAnotherAgentsSettlementRefundsEveryKindOfBudget(t *testing.T) {
 	}
 }
 
+func TestASettlerThatStopsInAShortOutageStillMakesItsRefund(t *testing.T) {
+	for name, config := range everyKind() {
+		for _, store := range []string{"escrow", "coordinator"} {
+			t.Run(name+"/"+store, func(t *testing.T) {
+				inRegion(t, func(r *region) {
+					held := r.reserveAt(0, 600)
+					time.Sleep(8 * time.Second)
+					r.agents[0].dead.Store(true)
+					r.settleAt(2, held, 100, federate.Settlement{Refunded: 500})
+					out := map[string]*atomic.Bool{"escrow": &r.down, "coordinator": &r.agents[2].cutOff}[store]
+					out.Store(true)
+					time.Sleep(1500 * time.Millisecond)
+					time.AfterFunc(200*time.Millisecond, func() { out.Store(false) })
+					_ = r.agents[2].Close()
+					time.Sleep(time.Second)
+					r.expectOut(config, 100)
+				}, config)
+			})
+		}
+	}
+}
+
 func TestRacingSettlersMakeADeadAgentsRefundOnce(t *testing.T) {
 	config := everyKind()["strict"]
 	inRegion(t, func(r *region) {
@@ -114,7 +137,7 @@ func TestABusyKeysRefundOutlivesItsAgent(t *testing.T) {
 				r.Fatalf("%s: the agent's own part did not pay", name)
 			}
 			algorithm := map[string]coordinator.Algorithm{"sliding": coordinator.SlidingWindow, "bucket": coordinator.TokenBucket}[name]
-			before, _ := r.owed("tokens", "k", algorithm, config.Limit)
+			before, _ := r.owed("tokens", "k", algorithm, config.Limit, config.Window)
 			r.settleAt(1, held, 5, federate.Settlement{Refunded: 15})
 			time.Sleep(10 * time.Second)
 			r.expectOut(config, before-15)

@@ -121,7 +121,7 @@ func (g *Group) orStandIn(ctx context.Context, id regional.RecordID, call func(*
 		err = in.flush(ctx, s)
 	}
 	if err == nil {
-		if err = call(g.adopt(s)); in != nil {
+		if err = call(g.recordOf(s)); in != nil {
 			in.see(&s.Booking)
 		}
 		if in == nil || !errors.Is(err, ErrUnavailable) {

@@ -125,6 +125,8 @@ type held struct {
 	apart int64
 	// booked is what the oracle has allowed for the debits that were answered.
 	booked int64
+	// degraded is the part of apart that on_outage may have admitted, so that the budget paid nothing.
+	degraded int64
 }
 
 // recovery is how long an agent may take to make up for an outage of its escrow.
@@ -199,6 +201,10 @@ func (c caller) debitReservation(h *held, cost int64) {
 	if h.cutOff(c.oracle) {
 		h.apart, h.booked = h.apart+granted, h.booked+min(granted, prepaid)
 		c.oracle.mayHaveSpent(call, min(granted, prepaid))
+		if decision.Reason == federate.ReasonDegraded {
+			h.degraded += min(granted, prepaid)
+			c.oracle.mayBeDegraded.Add(min(granted, prepaid))
+		}
 		if c.process.toEscrow.lostWrite(h.ID, call.began) {
 			// The escrow may have counted it as well as the issuer.
 			h.doubtful += cost

@@ -293,7 +293,7 @@ func (o *oracle) settled(h *held, c call, cost int64, s federate.Settlement) (la
 		if h.apart > 0 && !due {
 			unused = h.Cost
 		}
-		o.mayBeRefunded(h.call, h.made, unused)
+		o.mayBeRefunded(h.call, h.made, min(unused+h.degraded, h.Cost))
 		return later
 	}
 	o.refunded(h.call, h.made, s.Refunded)

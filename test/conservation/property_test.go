@@ -32,6 +32,17 @@ func TestNoAgentSpins(t *testing.T) {
 	}
 }
 
+// In the first seed an agent stops just as its escrow returns. In the second, on_outage admits a stand-in's debit.
+func TestReservationsOutlastAnEscrowsOutage(t *testing.T) {
+	forced := features{escrows, reservations, escrowOutages}
+	for _, seed := range []uint64{4378, 4486} {
+		fs := append(featuresOf(seed).without(forced...), forced...)
+		if result := play(t, newScript(seed, fs)); len(result.violations) > 0 {
+			t.Error(report(seed, fs, result))
+		}
+	}
+}
+
 func TestCreditIsConserved(t *testing.T) {
 	var ran, idle, tabs, recalls, answers atomic.Int64
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
