@@ -183,7 +183,9 @@ func (o *oracle) admitted(c call, d federate.Decision, cost int64) {
 		return
 	}
 	o.mayBeDegraded.Add(cost)
-	if within := c.ledgers(time.Now(), 0); c.policy.OnOutage == policy.RegionalOnly && len(within) == 1 {
+	// An agent counts it in the likeliest window, by a clock that can be off by half a round trip.
+	const clockError = 100 * time.Millisecond
+	if within := c.ledgers(time.Now(), clockError); c.policy.OnOutage == policy.RegionalOnly && len(within) == 1 {
 		o.update(within, func(a *account) {
 			if a.degraded == nil {
 				a.degraded = map[string]int64{}
