@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tranche/tranche/internal/pause"
 	"github.com/tranche/tranche/internal/protocol/fifo"
 	"github.com/tranche/tranche/regional"
 )
@@ -137,14 +138,7 @@ func (g *Group) doDuties(ctx context.Context) {
 }
 
 func (g *Group) tendShared(ctx context.Context) {
-	ticker := time.NewTicker(roundEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for range pause.Every(ctx, roundEvery) {
 		g.doDuties(ctx)
 		g.releaseBalances(ctx, false)
 		g.returnAdopted(ctx)
