@@ -81,10 +81,7 @@ func (s *settings) seats(budget wallet.Budget) seat.Policy {
 	}
 	// A function has no digest, so coordinatord cannot vouch for it. A store takes the caller's word.
 	if s.LimitOf == nil {
-		policy.Limits, policy.Largest = seat.Digest(s.Limit, s.Overrides, control.Plans), s.Limit
-		if control.AddressKeys {
-			policy.Limits = seat.AddressDigest(policy.Limits)
-		}
+		policy.Limits, policy.Largest = seat.Digest(s.Limit, s.Overrides, control.Plans, control.AddressKeys), s.Limit
 		for _, limits := range [...]map[string]int64{s.Overrides, control.Plans} {
 			for _, limit := range limits {
 				policy.Largest = max(policy.Largest, limit)

@@ -52,10 +52,7 @@ type rule struct {
 func newRule(p *policy.Policy, past pastHorizon) *rule {
 	r := &rule{Policy: p, limits: p.Limits(), keys: account.NewRule(p), past: past, stock: p.StockRule()}
 	if p.HasAllowances() {
-		r.setAside, r.digest = seat.SetAside(p.Window, p.Limit), seat.Digest(p.Limit, p.Overrides, p.Plans)
-		if p.AddressKeys {
-			r.digest = seat.AddressDigest(r.digest)
-		}
+		r.setAside, r.digest = seat.SetAside(p.Window, p.Limit), seat.Digest(p.Limit, p.Overrides, p.Plans, p.AddressKeys)
 		if p.HasStock() {
 			r.setAside, r.digest = r.stock.SetAside(), r.stock.Digest(r.digest)
 		}

@@ -135,7 +135,7 @@ func TestAnOldAgentGetsNoFixedWindowOfAStock(t *testing.T) {
 func TestAStocksSeatNeedsThePolicysLimits(t *testing.T) {
 	r := startStocks(t)
 	api, _ := r.server.Policies().Find("api")
-	rule, limits := api.StockRule(), seat.Digest(api.Limit, api.Overrides, api.Plans)
+	rule, limits := api.StockRule(), seat.Digest(api.Limit, api.Overrides, api.Plans, api.AddressKeys)
 	for _, c := range []struct {
 		policy string
 		seat   coordinator.StockSeat

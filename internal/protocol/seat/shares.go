@@ -81,7 +81,8 @@ func largestShare(p *Policy) int64 {
 func allowance(limit, share int64) int64 { return ledger.MulDiv(limit, share, coordinator.WholeLimit) }
 
 // Digest stands for a policy's limits in a seat request. It is never 0.
-func Digest(limit int64, overrides, plans map[string]int64) uint64 {
+// addressKeys counts too, as the same overrides then cover other keys.
+func Digest(limit int64, overrides, plans map[string]int64, addressKeys bool) uint64 {
 	// A sum does not depend on the map's order.
 	sum := hashLimit("", limit) * 3
 	for pattern, limit := range overrides {
@@ -90,11 +91,11 @@ func Digest(limit int64, overrides, plans map[string]int64) uint64 {
 	for plan, limit := range plans {
 		sum += hashLimit(plan, limit) * 5
 	}
+	if addressKeys {
+		sum += hashLimit("address", -1)
+	}
 	return max(sum, 1)
 }
-
-// AddressDigest replaces the [Digest] of a policy whose keys are addresses, as the same overrides then cover other keys.
-func AddressDigest(digest uint64) uint64 { return max(digest+hashLimit("address", -1), 1) }
 
 func hashLimit(pattern string, limit int64) uint64 {
 	return xxhash.Sum64(binary.LittleEndian.AppendUint64([]byte(pattern), uint64(limit)))

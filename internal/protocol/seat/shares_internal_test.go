@@ -45,8 +45,8 @@ func TestWhatASeatIsWorth(t *testing.T) {
 func TestTheDigestFollowsEveryLimit(t *testing.T) {
 	seen := map[uint64]bool{}
 	for _, digest := range []uint64{
-		Digest(5, nil, nil), Digest(6, nil, nil), Digest(5, map[string]int64{"a": 6}, nil), Digest(6, map[string]int64{"a": 5}, nil),
-		Digest(5, map[string]int64{"a": 6, "b": 7}, nil), Digest(5, map[string]int64{"a": 7, "b": 6}, nil),
+		Digest(5, nil, nil, false), Digest(5, nil, nil, true), Digest(6, nil, nil, false), Digest(5, map[string]int64{"a": 6}, nil, false), Digest(6, map[string]int64{"a": 5}, nil, false),
+		Digest(5, map[string]int64{"a": 6, "b": 7}, nil, false), Digest(5, map[string]int64{"a": 7, "b": 6}, nil, false),
 	} {
 		if seen[digest] {
 			t.Errorf("two sets of limits have the digest %d", digest)

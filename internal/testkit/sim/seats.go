@@ -66,7 +66,7 @@ func (s *seats) step(operation func(*seat.Env)) {
 	limit := s.keyLimit()
 	policy := seat.Policy{
 		Budget: s.world.policy.Budget, RideThrough: s.world.scenario.RideThrough,
-		LimitOf: func(string) int64 { return limit }, Limits: seat.Digest(limit, nil, nil), Largest: limit,
+		LimitOf: func(string) int64 { return limit }, Limits: seat.Digest(limit, nil, nil, false), Largest: limit,
 	}
 	policy.Terms.Limit = limit
 	env := &seat.Env{

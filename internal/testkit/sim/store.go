@@ -100,7 +100,7 @@ func (s *store) imposeSeats(seats []coordinator.SeatRequest) []coordinator.SeatR
 }
 
 func (s *store) knowsLimit(r *coordinator.SeatRequest) bool {
-	return r.Limits == seat.Digest(s.world.limit, nil, nil) || s.world.bug == StaleLimit
+	return r.Limits == seat.Digest(s.world.limit, nil, nil, false) || s.world.bug == StaleLimit
 }
 
 func (s *store) vetSeats(seats []coordinator.SeatRequest, replies []coordinator.SeatReply) {
